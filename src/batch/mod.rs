@@ -1,0 +1,1 @@
+//! Merges misses into one query.

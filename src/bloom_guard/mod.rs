@@ -1,0 +1,1 @@
+//! Refuses keys that cannot exist.

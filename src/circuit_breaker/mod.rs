@@ -1,0 +1,1 @@
+//! Stops calling a failing origin.

@@ -1,0 +1,159 @@
+//! The one clock. It is tokio's, so `tokio::time::pause` drives it.
+
+use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::Instant;
+
+static EPOCH: LazyLock<Epoch> = LazyLock::new(|| Epoch {
+    // Read first, so that coarse readings err on the late side.
+    coarse: coarse::origin(),
+    instant: std::time::Instant::now().into(),
+});
+
+struct Epoch {
+    coarse: i64,
+    instant: Instant,
+}
+
+/// A moment, in nanoseconds from the process's epoch. Arithmetic saturates at [`Time::NEVER`].
+///
+/// Signed, because a paused runtime's clock can stand before the epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(i64);
+
+impl Time {
+    pub(crate) const NEVER: Self = Self(i64::MAX);
+
+    pub(crate) fn now() -> Self {
+        Instant::now().into()
+    }
+
+    /// The time from `earlier` to `self`, or zero.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+
+    /// The same moment for tokio's timers.
+    pub(crate) fn instant(self) -> Instant {
+        let offset = Duration::from_nanos(self.0.unsigned_abs());
+        if self.0 < 0 { EPOCH.instant - offset } else { EPOCH.instant + offset }
+    }
+}
+
+fn nanos(duration: Duration) -> i64 {
+    duration.as_nanos().try_into().unwrap_or(i64::MAX)
+}
+
+impl From<Instant> for Time {
+    fn from(instant: Instant) -> Self {
+        match instant.checked_duration_since(EPOCH.instant) {
+            Some(after) => Self(nanos(after)),
+            None => Self(-nanos(EPOCH.instant - instant)),
+        }
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(duration)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        Self(self.0.saturating_sub(nanos(duration)))
+    }
+}
+
+/// A [`Time`] that readers share without a lock.
+#[derive(Debug)]
+pub(crate) struct AtomicTime(AtomicI64);
+
+impl AtomicTime {
+    pub(crate) fn new(time: Time) -> Self {
+        Self(AtomicI64::new(time.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Time {
+        Time(self.0.load(Relaxed))
+    }
+
+    pub(crate) fn set(&self, time: Time) {
+        self.0.store(time.0, Relaxed);
+    }
+
+    /// Sets `new` if the time is still `current`, and says whether it did.
+    pub(crate) fn replace(&self, current: Time, new: Time) -> bool {
+        self.0.compare_exchange(current.0, new.0, Relaxed, Relaxed).is_ok()
+    }
+}
+
+/// Answers "is this deadline still ahead?" for less than a precise reading costs.
+#[derive(Debug, Default)]
+pub(crate) struct Clock {
+    /// Settled by the first runtime seen: tokio can pause only a current-thread one.
+    pausable: OnceLock<bool>,
+}
+
+impl Clock {
+    /// Exactly `Time::now() < deadline`.
+    #[inline]
+    pub(crate) fn is_before(&self, deadline: Time) -> bool {
+        let surely_before = self.pausable.get() == Some(&false)
+            && coarse::latest().is_some_and(|latest| latest - EPOCH.coarse < deadline.0);
+        surely_before || self.now() < deadline
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        if self.pausable.get().is_none()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            self.pausable.get_or_init(|| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread);
+        }
+        Time::now()
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod coarse {
+    use rustix::time::{ClockId, clock_gettime};
+
+    /// The coarse clock trails the true one by a kernel tick, 10 ms at most. This allows for ten.
+    const MAX_LAG: i64 = 100_000_000;
+
+    #[inline]
+    fn read(clock: ClockId) -> i64 {
+        let time = clock_gettime(clock);
+        time.tv_sec * 1_000_000_000 + time.tv_nsec
+    }
+
+    pub(super) fn origin() -> i64 {
+        read(ClockId::Monotonic)
+    }
+
+    /// A reading that the true time has not reached.
+    #[inline]
+    pub(super) fn latest() -> Option<i64> {
+        Some(read(ClockId::MonotonicCoarse) + MAX_LAG)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod coarse {
+    pub(super) fn origin() -> i64 {
+        0
+    }
+
+    pub(super) fn latest() -> Option<i64> {
+        None
+    }
+}

@@ -1,0 +1,1 @@
+//! Answers a failure with a default.

@@ -1,0 +1,107 @@
+//! The one mechanism behind singleflight and both caches: join or lead, look in the store again,
+//! load, store, unregister, wake.
+//!
+//! A flight is also the fence. An invalidation detaches it, and a detached flight answers the
+//! callers that it has but takes no new ones and stores nothing.
+
+mod future;
+mod pilot;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::future::ResponseFuture;
+pub(crate) use self::pilot::{Land, Landing, Pilot};
+use self::table::Flight;
+pub(crate) use self::table::Table;
+use crate::cached::Outcome;
+use crate::context::{LoadContext, Urgency};
+use crate::telemetry::{Counter, Histogram, Labels};
+use crate::{Error, Key, Keyspace};
+
+/// The flights of one layer. Layers of one keyspace share its table but never a flight.
+pub(crate) struct Flights<K, V> {
+    pub(crate) keyspace: Keyspace<K, V>,
+    tier: &'static str,
+    /// Calls that joined another's load.
+    pub(crate) merged: Counter,
+    pub(crate) loads: Counter,
+    load_seconds: Histogram,
+}
+
+/// How a caller stands after asking for a flight.
+pub(crate) enum Boarding<K: Key, V: Send + Sync + 'static> {
+    Answered(Outcome<V>),
+    Joined(Arc<Flight<K, V>>),
+    Leading(Pilot<K, V>),
+}
+
+impl<K: Key, V: Send + Sync + 'static> Flights<K, V> {
+    pub(crate) fn new(keyspace: &Keyspace<K, V>, tier: &'static str) -> Arc<Self> {
+        let labels = Labels::tier(keyspace.name(), tier);
+        Arc::new(Self {
+            keyspace: keyspace.clone(),
+            tier,
+            merged: Counter::new("levee_merged_calls_total", &labels),
+            loads: Counter::new("levee_loads_total", &labels),
+            load_seconds: Histogram::new("levee_load_seconds", &labels),
+        })
+    }
+
+    /// Joins the key's flight, or leads a new one unless `look_again` now finds an answer.
+    /// Call it from a future that is being polled.
+    pub(crate) fn board(self: &Arc<Self>, key: &K, look_again: impl FnOnce() -> Option<Outcome<V>>) -> Boarding<K, V> {
+        let context = LoadContext::current();
+        let mut gate = self.keyspace.flights().gate(key);
+        if let Some(flight) = gate.find(self.id(), key) {
+            drop(gate);
+            self.merged.increment();
+            context.urgency.waits_for(&flight.urgency);
+            return Boarding::Joined(flight);
+        }
+        if let Some(outcome) = look_again() {
+            return Boarding::Answered(outcome);
+        }
+        match gate.register(self.id(), key, context.urgency.child()) {
+            Some(flight) => Boarding::Leading(Pilot::new(self.clone(), flight, context)),
+            None => Boarding::Answered(Err(Error::rate_limited(Duration::from_secs(1)))),
+        }
+    }
+
+    /// Leads a flight that nobody waits for yet, unless the key has one.
+    pub(crate) fn board_refresh(self: &Arc<Self>, key: &K) -> Option<Pilot<K, V>> {
+        let mut gate = self.keyspace.flights().gate(key);
+        if gate.find(self.id(), key).is_some() {
+            return None;
+        }
+        let flight = gate.register(self.id(), key, Urgency::background())?;
+        Some(Pilot::new(self.clone(), flight, LoadContext::default()))
+    }
+
+    /// Unique while any of these flights is registered, because its pilot keeps `self` alive.
+    fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Boarding<K, V> {
+    /// The caller's answer. `load` and `land` are used only if it leads.
+    pub(crate) async fn arrive<F>(self, load: F, land: impl Land<K, V>) -> Outcome<V>
+    where
+        F: Future<Output = Outcome<V>> + Send + 'static,
+    {
+        let flight = match self {
+            Self::Answered(outcome) => return outcome,
+            Self::Joined(flight) => {
+                drop((load, land));
+                flight
+            }
+            Self::Leading(pilot) => match pilot.fly(load, land) {
+                Ok(outcome) => return outcome,
+                Err(flight) => flight,
+            },
+        };
+        flight.outcome.wait().await.clone()
+    }
+}

@@ -1,0 +1,195 @@
+//! The cache itself: a store, its flights and the freshness policy. It knows nothing of tower.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::LocalHotCacheStats;
+use super::entry::Entry;
+use super::store::{Capacity, Store};
+use crate::cached::Outcome;
+use crate::clock::{Clock, Time};
+use crate::flight::{Boarding, Flights, Landing, Pilot};
+use crate::freshness::Freshness;
+use crate::keyspace::Tier;
+use crate::telemetry::{Counter, Labels};
+use crate::{Cached, Error, ErrorKind, Key, Keyspace, Source};
+
+pub(super) struct Settings<K, V> {
+    pub(super) freshness: Freshness,
+    pub(super) failure_ttl: Duration,
+    pub(super) capacity: Capacity<K, V>,
+}
+
+impl<K, V> Clone for Settings<K, V> {
+    fn clone(&self) -> Self {
+        Self { capacity: self.capacity.clone(), ..*self }
+    }
+}
+
+pub(super) struct Cache<K, V> {
+    store: Store<K, V>,
+    flights: Arc<Flights<K, V>>,
+    policy: Freshness,
+    failure_ttl: Duration,
+    clock: Clock,
+    hits: Counter,
+    misses: Counter,
+    stale: Counter,
+}
+
+/// What to do for a read that is not a plain hit.
+pub(super) enum Plan<K: Key, V: Send + Sync + 'static> {
+    AnswerAndRefresh(Outcome<V>, Option<Pilot<K, V>>),
+    Wait(Boarding<K, V>),
+}
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    pub(super) fn new(keyspace: &Keyspace<K, V>, settings: Settings<K, V>) -> Arc<Self> {
+        let Settings { freshness: policy, failure_ttl, capacity } = settings;
+        let labels = Labels::tier(keyspace.name(), "local");
+        let longest_life = policy.ttl.saturating_add(policy.stale_window());
+        let cache = Arc::new(Self {
+            store: Store::new(capacity, longest_life, policy.not_found_ttl.max(failure_ttl)),
+            flights: Flights::new(keyspace, "local"),
+            policy,
+            failure_ttl,
+            clock: Clock::default(),
+            hits: Counter::new("levee_cache_hits_total", &labels),
+            misses: Counter::new("levee_cache_misses_total", &labels),
+            stale: Counter::new("levee_cache_stale_total", &labels),
+        });
+        keyspace.members().add_tier(&cache);
+        cache
+    }
+
+    /// The answer to a read that starts no load.
+    #[inline]
+    pub(super) fn hit(&self, key: &K) -> Option<Outcome<V>> {
+        self.store.read(key, |entry| {
+            if self.clock.is_before(entry.plain_until()) {
+                self.hits.increment();
+                Some(entry.outcome.clone())
+            } else {
+                self.aged_hit(entry)
+            }
+        })
+    }
+
+    #[cold]
+    fn aged_hit(&self, entry: &Entry<V>) -> Option<Outcome<V>> {
+        let reading = entry.read(&self.policy, Time::now()).filter(|reading| !reading.refresh_due)?;
+        Some(self.counted(&self.hits, reading.outcome))
+    }
+
+    pub(super) fn plan(&self, key: &K) -> Plan<K, V> {
+        let read = || self.store.peek(key, |entry| entry.read(&self.policy, self.clock.now()));
+        let Some(reading) = read() else {
+            return Plan::Wait(self.flights.board(key, || read().map(|reading| reading.outcome)));
+        };
+        let claimed = self.store.peek(key, |entry| Some(entry.claim_refresh(&self.policy, Time::now())));
+        let pilot = (claimed == Some(true)).then(|| self.flights.board_refresh(key));
+        Plan::AnswerAndRefresh(reading.outcome, pilot.flatten())
+    }
+
+    pub(super) async fn follow<F>(self: Arc<Self>, plan: Plan<K, V>, load: F) -> Outcome<V>
+    where
+        F: Future<Output = Outcome<V>> + Send + 'static,
+    {
+        let cache = self.clone();
+        let land = move |landing: Landing<'_, K, V>| cache.land(landing);
+        match plan {
+            Plan::AnswerAndRefresh(outcome, pilot) => {
+                if let Some(pilot) = pilot {
+                    pilot.fly_in_background(load, land);
+                }
+                self.counted(&self.hits, outcome)
+            }
+            Plan::Wait(boarding) => {
+                let outcome = boarding.arrive(load, land).await;
+                self.counted(&self.misses, outcome)
+            }
+        }
+    }
+
+    /// The one store path, for a miss, a refresh, an absence and a value from a lower tier.
+    fn land(&self, Landing { key, outcome, attached, now }: Landing<'_, K, V>) -> Outcome<V> {
+        match outcome {
+            _ if !attached => outcome,
+            Ok(value) if value.source != Source::Fallback => Ok(self.keep_value(key, value, now)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(self.keep_absence(key, error, now)),
+            failure => self.survive(key, failure, now),
+        }
+    }
+
+    fn keep_value(&self, key: &K, mut value: Cached<V>, now: Time) -> Cached<V> {
+        let replaced = self.store.peek(key, |entry| Some(entry.outcome.as_ref().ok()?.fresh_until));
+        let Some(life) = self.policy.life_of(&value, replaced, now) else {
+            self.store.remove(key);
+            return value;
+        };
+        value.fresh_until = life.fresh_until;
+        let mut stored = value.clone();
+        stored.source = Source::Local;
+        let entry = Entry::new(Ok(stored), life.refresh_at);
+        if value.stale {
+            // The tier beneath could not load either.
+            entry.back_off(&self.policy, now);
+        }
+        self.store.insert(key, entry);
+        value
+    }
+
+    fn keep_absence(&self, key: &K, absence: Error, now: Time) -> Error {
+        let Some(until) = self.policy.absence_until(&absence, now) else {
+            self.store.remove(key);
+            return absence;
+        };
+        let absence = Error::not_found_until(until);
+        self.store.insert(key, Entry::new(Err(absence.clone()), until));
+        absence
+    }
+
+    fn survive(&self, key: &K, failure: Outcome<V>, now: Time) -> Outcome<V> {
+        let stored = self
+            .store
+            .peek(key, |entry| entry.last_resort(&self.policy, now).inspect(|_| entry.back_off(&self.policy, now)));
+        if let (None, Err(error)) = (&stored, &failure)
+            && !error.is_refusal()
+            && !self.failure_ttl.is_zero()
+        {
+            self.store.insert(key, Entry::new(failure.clone(), now + self.failure_ttl));
+        }
+        stored.unwrap_or(failure)
+    }
+
+    fn counted(&self, reads: &Counter, outcome: Outcome<V>) -> Outcome<V> {
+        reads.increment();
+        if outcome.as_ref().is_ok_and(Cached::is_stale) {
+            self.stale.increment();
+        }
+        outcome
+    }
+
+    pub(super) fn stats(&self) -> LocalHotCacheStats {
+        let (entries, negative_entries) = self.store.settled_counts();
+        LocalHotCacheStats {
+            hits: self.hits.get(),
+            misses: self.misses.get(),
+            stale: self.stale.get(),
+            merged: self.flights.merged.get(),
+            loads: self.flights.loads.get(),
+            entries,
+            negative_entries,
+        }
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
+    fn forget(&self, key: &K) {
+        self.store.remove(key);
+    }
+
+    fn forget_all(&self) {
+        self.store.clear();
+    }
+}

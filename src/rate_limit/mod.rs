@@ -1,0 +1,1 @@
+//! Caps the calls to the origin.

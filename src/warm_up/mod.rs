@@ -1,0 +1,1 @@
+//! Fills the caches ahead of traffic.
