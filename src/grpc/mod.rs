@@ -1,1 +1,3 @@
-//! The layers on gRPC services.
+//! The layers on tonic services.
+
+mod status;

@@ -1,1 +1,5 @@
 //! The layers on HTTP routes.
+
+mod respond;
+
+pub use self::respond::{Respond, RespondFuture, RespondLayer};
