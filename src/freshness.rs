@@ -16,7 +16,13 @@ pub(crate) struct Freshness {
     pub(crate) stale_while_revalidate: Duration,
     pub(crate) stale_if_error: Duration,
     pub(crate) not_found_ttl: Duration,
+    /// Set for a value with windows of its own: it is stored even if already expired, and kept at
+    /// least this long past its TTL, to be revalidated though never served.
+    pub(crate) keep_expired: Option<Duration>,
 }
+
+/// Gives one value windows of its own, as HTTP's `Cache-Control` does. See [`Keyspace::tailor_freshness`](crate::Keyspace).
+pub(crate) type Tailor<V> = fn(&V, Freshness) -> Freshness;
 
 /// The deadlines of a value that is being stored.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +53,7 @@ impl Freshness {
             stale_while_revalidate: Duration::ZERO,
             stale_if_error: Duration::ZERO,
             not_found_ttl: ttl.min(DEFAULT_NOT_FOUND_TTL),
+            keep_expired: None,
         }
     }
 
@@ -59,7 +66,8 @@ impl Freshness {
             _ => self.ttl,
         };
         let fresh_until = (now + self.jittered(ttl)).min(value.fresh_until);
-        let usable_until = if value.stale { self.keep_until(fresh_until) } else { fresh_until };
+        let usable_until =
+            if value.stale || self.keep_expired.is_some() { self.keep_until(fresh_until) } else { fresh_until };
         if !value.storable || self.ttl.is_zero() || usable_until <= now {
             return None;
         }
@@ -89,9 +97,9 @@ impl Freshness {
         }
     }
 
-    /// When a value is dead.
+    /// When a value is of no more use.
     pub(crate) fn keep_until(&self, fresh_until: Time) -> Time {
-        fresh_until + self.stale_window()
+        fresh_until + self.stale_window().max(self.keep_expired.unwrap_or_default())
     }
 
     pub(crate) fn stale_window(&self) -> Duration {

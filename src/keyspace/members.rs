@@ -21,6 +21,11 @@ pub(crate) trait Tier<K>: Send + Sync + 'static {
     fn forget(&self, _key: &K) {}
 
     fn forget_all(&self);
+
+    /// The `Cached<V>` that it holds for `key`.
+    fn peek(&self, _key: &K) -> Option<Box<dyn Any>> {
+        None
+    }
 }
 
 /// Resolves once the other instances can see an invalidation. The work goes on if it is dropped.
@@ -79,6 +84,10 @@ impl<K: 'static> Members<K> {
 
     pub(super) fn each_tier(&self, tell: impl Fn(&dyn Tier<K>)) {
         self.tiers.load().iter().filter_map(Weak::upgrade).for_each(|tier| tell(&*tier));
+    }
+
+    pub(super) fn find_in_tiers<T>(&self, ask: impl Fn(&dyn Tier<K>) -> Option<T>) -> Option<T> {
+        self.tiers.load().iter().filter_map(Weak::upgrade).find_map(|tier| ask(&*tier))
     }
 
     pub(super) fn each_fleet(&self, tell: impl Fn(&dyn Fleet<K>) -> Confirmation) -> Invalidation {

@@ -8,14 +8,16 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 pub use self::invalidation::Invalidation;
 use self::members::Members;
 pub(crate) use self::members::{Fleet, Tier};
 pub use self::write::{Touched, Write};
+use crate::Cached;
 use crate::flight::Table;
+use crate::freshness::{Freshness, Tailor};
 
 const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -56,6 +58,7 @@ struct Shared<K, V> {
     load_timeout_nanos: AtomicU64,
     flights: Table<K, V>,
     members: Members<K>,
+    tailor: OnceLock<Tailor<V>>,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
@@ -67,7 +70,13 @@ impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
     pub fn new(name: impl Into<String>) -> Self {
         let name = name.into();
         assert!(!name.is_empty(), "a keyspace's name must not be empty");
-        let shared = Shared { name, load_timeout_nanos: 0.into(), flights: Table::new(), members: Members::new() };
+        let shared = Shared {
+            name,
+            load_timeout_nanos: 0.into(),
+            flights: Table::new(),
+            members: Members::new(),
+            tailor: OnceLock::new(),
+        };
         Self(Arc::new(shared)).load_timeout(DEFAULT_LOAD_TIMEOUT)
     }
 
@@ -117,6 +126,21 @@ impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
     /// The in-process part of a clear.
     pub(crate) fn forget_all(&self) {
         self.0.flights.detach_all(|| self.0.members.each_tier(|tier| tier.forget_all()));
+    }
+
+    /// What a local cache holds for `key`, fresh or expired. It loads nothing and counts nothing.
+    pub(crate) fn peek(&self, key: &K) -> Option<Cached<V>> {
+        self.0.members.find_in_tiers(|tier| tier.peek(key)?.downcast().ok()).map(|value| *value)
+    }
+
+    /// Lets `tailor` change the caches' policy value by value. The first call wins.
+    pub(crate) fn tailor_freshness(&self, tailor: Tailor<V>) {
+        self.0.tailor.get_or_init(|| tailor);
+    }
+
+    /// A cache's `policy` as it applies to `value`.
+    pub(crate) fn freshness_of(&self, value: &V, policy: Freshness) -> Freshness {
+        self.0.tailor.get().map_or(policy, |tailor| tailor(value, policy))
     }
 
     /// Says that `key` may exist.

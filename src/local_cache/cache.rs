@@ -1,5 +1,6 @@
 //! The cache itself: a store, its flights and the freshness policy. It knows nothing of tower.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,12 +78,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 
     #[cold]
     fn aged_hit(&self, entry: &Entry<V>) -> Option<Outcome<V>> {
-        let reading = entry.read(&self.policy, Time::now()).filter(|reading| !reading.refresh_due)?;
+        let reading = entry.read(&self.policy_for(entry), Time::now()).filter(|reading| !reading.refresh_due)?;
         Some(self.counted(&self.hits, reading.outcome))
     }
 
     pub(super) fn plan(&self, key: &K) -> Plan<K, V> {
-        let read = || self.store.peek(key, |entry| entry.read(&self.policy, self.clock.now()));
+        let read = || self.store.peek(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
         let Some(reading) = read() else {
             return Plan::Wait(self.flights.board(key, || read().map(|reading| reading.outcome)));
         };
@@ -123,7 +124,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 
     fn keep_value(&self, key: &K, mut value: Cached<V>, now: Time) -> Cached<V> {
         let replaced = self.store.peek(key, |entry| Some(entry.outcome.as_ref().ok()?.fresh_until));
-        let Some(life) = self.policy.life_of(&value, replaced, now) else {
+        let Some(life) = self.flights.keyspace.freshness_of(&value, self.policy).life_of(&value, replaced, now) else {
             self.store.remove(key);
             return value;
         };
@@ -150,9 +151,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     fn survive(&self, key: &K, failure: Outcome<V>, now: Time) -> Outcome<V> {
-        let stored = self
-            .store
-            .peek(key, |entry| entry.last_resort(&self.policy, now).inspect(|_| entry.back_off(&self.policy, now)));
+        let stored = self.store.peek(key, |entry| {
+            entry.last_resort(&self.policy_for(entry), now).inspect(|_| entry.back_off(&self.policy, now))
+        });
         if let (None, Err(error)) = (&stored, &failure)
             && !error.is_refusal()
             && !self.failure_ttl.is_zero()
@@ -160,6 +161,10 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             self.store.insert(key, Entry::new(failure.clone(), now + self.failure_ttl));
         }
         stored.unwrap_or(failure)
+    }
+
+    fn policy_for(&self, entry: &Entry<V>) -> Freshness {
+        entry.outcome.as_ref().map_or(self.policy, |value| self.flights.keyspace.freshness_of(value, self.policy))
     }
 
     fn counted(&self, reads: &Counter, outcome: Outcome<V>) -> Outcome<V> {
@@ -191,5 +196,9 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
 
     fn forget_all(&self) {
         self.store.clear();
+    }
+
+    fn peek(&self, key: &K) -> Option<Box<dyn Any>> {
+        self.store.peek(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn Any>))
     }
 }
