@@ -1,0 +1,58 @@
+//! Leave for one call, and the duty to say how it went.
+
+use std::sync::Arc;
+
+use super::Breaker;
+use super::machine::Ticket;
+use crate::clock::Time;
+
+/// What a call says about the health of the service that it went to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    /// The service works. "Not found" is such an answer.
+    Success,
+    /// The service is unwell.
+    Failure,
+    /// Nothing. If the call was a probe, the next call takes its place.
+    Ignored,
+}
+
+/// Dropped with nothing recorded, it counts as [`Verdict::Ignored`].
+#[must_use]
+pub(crate) struct Permit {
+    breaker: Arc<Breaker>,
+    ticket: Ticket,
+    verdict: Verdict,
+}
+
+impl Permit {
+    #[inline]
+    pub(super) fn new(breaker: Arc<Breaker>, ticket: Ticket) -> Self {
+        Self { breaker, ticket, verdict: Verdict::Ignored }
+    }
+
+    /// The verdict counts only if the breaker is still in the state that admitted the call.
+    #[inline]
+    pub(crate) fn record(mut self, verdict: Verdict) {
+        self.verdict = verdict;
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.ticket.probe.is_some()
+    }
+
+    /// If this is a probe and is still silent at `deadline`, it counts as `verdict`. It starts out
+    /// presumed a failure after the call timeout.
+    pub(crate) fn presume(&self, verdict: Verdict, deadline: Time) {
+        if self.is_probe() {
+            self.breaker.step(|machine, _| machine.presume(self.ticket, verdict, deadline));
+        }
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        self.breaker.record(self.ticket, self.verdict);
+    }
+}
