@@ -51,3 +51,6 @@ pub use levee::Levee;
 pub use local_cache::LocalHotCacheLayer;
 pub use lookup::{LookupFn, lookup_fn};
 pub use singleflight::{SingleflightLayer, optional_cache};
+
+#[cfg(feature = "http")]
+pub use crate::http::RespondLayer;

@@ -72,6 +72,7 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     {
         let Flights { keyspace, tier, loads, .. } = &*self.flights;
         loads.increment();
+        keyspace.members().wake_fleets();
         let span = tracing::info_span!("levee_load", keyspace = keyspace.name(), tier).or_current();
         let started = Time::now();
         let key_hash = Some(self.flight.hash);

@@ -39,6 +39,9 @@ pub(crate) trait Fleet<K>: Any + Send + Sync {
 
     /// Whether this process has heard of everything that the others invalidated.
     fn is_current(&self) -> bool;
+
+    /// A load is starting, inside a runtime. A link that was made outside one starts to listen here.
+    fn wake(&self) {}
 }
 
 pub(crate) struct Members<K> {
@@ -80,6 +83,10 @@ impl<K: 'static> Members<K> {
     /// Whether every invalidation of every other instance has arrived. True without a fleet.
     pub(crate) fn is_current(&self) -> bool {
         self.fleets.load().iter().all(|fleet| fleet.is_current())
+    }
+
+    pub(crate) fn wake_fleets(&self) {
+        self.fleets.load().iter().for_each(|fleet| fleet.wake());
     }
 
     pub(super) fn each_tier(&self, tell: impl Fn(&dyn Tier<K>)) {

@@ -13,7 +13,9 @@ use std::time::Duration;
 
 pub use self::invalidation::Invalidation;
 use self::members::Members;
-pub(crate) use self::members::{Fleet, Tier};
+pub(crate) use self::members::Tier;
+#[cfg(feature = "redis")]
+pub(crate) use self::members::{Confirmation, Fleet};
 pub use self::write::{Touched, Write};
 use crate::Cached;
 use crate::flight::Table;
