@@ -39,9 +39,11 @@ pub struct Cached<V> {
 
 enum Handle<V> {
     Shared(Arc<V>),
-    /// Has a reference count of its own, on its own cache line.
-    Private(Arc<CachePadded<Arc<V>>>),
+    Private(PrivateHandle<V>),
 }
+
+/// A handle with a reference count of its own, on its own cache line, for one thread to clone.
+pub(crate) type PrivateHandle<V> = Arc<CachePadded<Arc<V>>>;
 
 /// Where a [`Cached`] value came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,9 +101,14 @@ impl<V> Cached<V> {
         Time::now().since(this.loaded_at)
     }
 
-    /// A clone whose own clones leave the shared reference count alone, for one thread to use.
-    pub(crate) fn private_copy(&self) -> Self {
-        self.with_handle(Handle::Private(Arc::new(CachePadded::new(self.shared().clone()))))
+    pub(crate) fn private_handle(&self) -> PrivateHandle<V> {
+        Arc::new(CachePadded::new(self.shared().clone()))
+    }
+
+    /// A clone that leaves the shared reference count alone. `handle` must be one of this value's.
+    #[inline]
+    pub(crate) fn clone_through(&self, handle: &PrivateHandle<V>) -> Self {
+        self.with_handle(Handle::Private(handle.clone()))
     }
 
     #[inline]

@@ -48,9 +48,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     pub(super) fn new(keyspace: &Keyspace<K, V>, settings: Settings<K, V>) -> Arc<Self> {
         let Settings { freshness: policy, failure_ttl, capacity } = settings;
         let labels = Labels::tier(keyspace.name(), "local");
-        let longest_life = policy.ttl.saturating_add(policy.stale_window());
         let cache = Arc::new(Self {
-            store: Store::new(capacity, longest_life, policy.not_found_ttl.max(failure_ttl)),
+            store: Store::new(capacity),
             flights: Flights::new(keyspace, "local"),
             policy,
             failure_ttl,
@@ -66,28 +65,29 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// The answer to a read that starts no load.
     #[inline]
     pub(super) fn hit(&self, key: &K) -> Option<Outcome<V>> {
-        self.store.read(key, |entry| {
-            if self.clock.is_before(entry.plain_until()) {
-                self.hits.increment();
-                Some(entry.outcome.clone())
+        self.store.look(key, |slot| {
+            let outcome = if self.clock.is_before(slot.entry.plain_until()) {
+                slot.outcome()
             } else {
-                self.aged_hit(entry)
-            }
+                self.aged_hit(&slot.entry)?
+            };
+            self.store.used(key, slot, self.hits.increment());
+            Some(outcome)
         })
     }
 
     #[cold]
     fn aged_hit(&self, entry: &Entry<V>) -> Option<Outcome<V>> {
         let reading = entry.read(&self.policy_for(entry), Time::now()).filter(|reading| !reading.refresh_due)?;
-        Some(self.counted(&self.hits, reading.outcome))
+        Some(self.count_if_stale(reading.outcome))
     }
 
     pub(super) fn plan(&self, key: &K) -> Plan<K, V> {
-        let read = || self.store.peek(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
+        let read = || self.with_entry(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
         let Some(reading) = read() else {
             return Plan::Wait(self.flights.board(key, || read().map(|reading| reading.outcome)));
         };
-        let claimed = self.store.peek(key, |entry| Some(entry.claim_refresh(&self.policy, Time::now())));
+        let claimed = self.with_entry(key, |entry| Some(entry.claim_refresh(&self.policy, Time::now())));
         let pilot = (claimed == Some(true)).then(|| self.flights.board_refresh(key));
         Plan::AnswerAndRefresh(reading.outcome, pilot.flatten())
     }
@@ -103,11 +103,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
                 if let Some(pilot) = pilot {
                     pilot.fly_in_background(load, land);
                 }
-                self.counted(&self.hits, outcome)
+                self.hits.increment();
+                self.count_if_stale(outcome)
             }
             Plan::Wait(boarding) => {
-                let outcome = boarding.arrive(load, land).await;
-                self.counted(&self.misses, outcome)
+                self.misses.increment();
+                self.count_if_stale(boarding.arrive(load, land).await)
             }
         }
     }
@@ -123,8 +124,9 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     fn keep_value(&self, key: &K, mut value: Cached<V>, now: Time) -> Cached<V> {
-        let replaced = self.store.peek(key, |entry| Some(entry.outcome.as_ref().ok()?.fresh_until));
-        let Some(life) = self.flights.keyspace.freshness_of(&value, self.policy).life_of(&value, replaced, now) else {
+        let replaced = self.with_entry(key, |entry| Some(entry.outcome.as_ref().ok()?.fresh_until));
+        let policy = self.flights.keyspace.freshness_of(&value, self.policy);
+        let Some(life) = policy.life_of(&value, replaced, now) else {
             self.store.remove(key);
             return value;
         };
@@ -136,7 +138,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             // The tier beneath could not load either.
             entry.back_off(&self.policy, now);
         }
-        self.store.insert(key, entry);
+        self.store.insert(key, entry, policy.keep_until(life.fresh_until), now);
         value
     }
 
@@ -146,19 +148,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             return absence;
         };
         let absence = Error::not_found_until(until);
-        self.store.insert(key, Entry::new(Err(absence.clone()), until));
+        self.store.insert(key, Entry::new(Err(absence.clone()), until), until, now);
         absence
     }
 
     fn survive(&self, key: &K, failure: Outcome<V>, now: Time) -> Outcome<V> {
-        let stored = self.store.peek(key, |entry| {
+        let stored = self.with_entry(key, |entry| {
             entry.last_resort(&self.policy_for(entry), now).inspect(|_| entry.back_off(&self.policy, now))
         });
         if let (None, Err(error)) = (&stored, &failure)
             && !error.is_refusal()
             && !self.failure_ttl.is_zero()
         {
-            self.store.insert(key, Entry::new(failure.clone(), now + self.failure_ttl));
+            let until = now + self.failure_ttl;
+            self.store.insert(key, Entry::new(failure.clone(), until), until, now);
         }
         stored.unwrap_or(failure)
     }
@@ -167,8 +170,11 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         entry.outcome.as_ref().map_or(self.policy, |value| self.flights.keyspace.freshness_of(value, self.policy))
     }
 
-    fn counted(&self, reads: &Counter, outcome: Outcome<V>) -> Outcome<V> {
-        reads.increment();
+    fn with_entry<T>(&self, key: &K, look: impl FnOnce(&Entry<V>) -> Option<T>) -> Option<T> {
+        self.store.look(key, |slot| look(&slot.entry))
+    }
+
+    fn count_if_stale(&self, outcome: Outcome<V>) -> Outcome<V> {
         if outcome.as_ref().is_ok_and(Cached::is_stale) {
             self.stale.increment();
         }
@@ -176,7 +182,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     pub(super) fn stats(&self) -> LocalHotCacheStats {
-        let (entries, negative_entries) = self.store.settled_counts();
+        let (entries, negative_entries) = self.store.counts();
         LocalHotCacheStats {
             hits: self.hits.get(),
             misses: self.misses.get(),
@@ -199,6 +205,6 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
     }
 
     fn peek(&self, key: &K) -> Option<Box<dyn Any>> {
-        self.store.peek(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn Any>))
+        self.with_entry(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn Any>))
     }
 }

@@ -84,7 +84,7 @@ impl<K: Key, V: Send + Sync + 'static> LocalHotCacheLayer<K, V> {
 
     freshness_setters!();
 
-    /// A snapshot of the counts. It first runs any eviction that is due.
+    /// A snapshot of the counts.
     pub fn stats(&self) -> LocalHotCacheStats {
         self.cache().stats()
     }

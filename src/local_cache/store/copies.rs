@@ -1,0 +1,67 @@
+//! A handle per thread for a value that several threads keep reading.
+//!
+//! Every hit bumps a reference count. Were it the same one, the threads would take turns at its cache line.
+
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use crate::Cached;
+use crate::cached::PrivateHandle;
+
+/// Threads share a handle only past this many.
+const STRIPES: u8 = 16;
+/// The most values of one cache that have them, which bounds the memory that they cost.
+const MAX_VALUES: usize = 4_096;
+
+#[inline]
+fn this_stripe() -> u8 {
+    static NEXT: AtomicU8 = AtomicU8::new(0);
+    thread_local!(static STRIPE: u8 = NEXT.fetch_add(1, Relaxed) % STRIPES);
+    STRIPE.with(|stripe| *stripe)
+}
+
+/// Each value with handles holds a clone, so the reference count is what has been spent.
+#[derive(Clone, Default)]
+pub(super) struct Budget(Arc<()>);
+
+pub(super) struct Copies<V> {
+    stripes: OnceLock<Box<Stripes<V>>>,
+    /// `STRIPES` until the first sample.
+    last_sampler: AtomicU8,
+}
+
+struct Stripes<V> {
+    handles: [OnceLock<PrivateHandle<V>>; STRIPES as usize],
+    _spent: Budget,
+}
+
+impl<V> Copies<V> {
+    #[inline]
+    pub(super) fn clone_of(&self, value: &Cached<V>) -> Cached<V> {
+        match self.stripes.get() {
+            None => value.clone(),
+            Some(stripes) => {
+                let handle = &stripes.handles[usize::from(this_stripe() % STRIPES)];
+                value.clone_through(handle.get_or_init(|| value.private_handle()))
+            }
+        }
+    }
+
+    /// Called for a sample of the hits. Samples from two threads show that the value is shared and hot.
+    pub(super) fn sample(&self, budget: &Budget) {
+        let Self { stripes, last_sampler } = self;
+        if stripes.get().is_some() || Arc::strong_count(&budget.0) > MAX_VALUES {
+            return;
+        }
+        let stripe = this_stripe();
+        if ![STRIPES, stripe].contains(&last_sampler.swap(stripe, Relaxed)) {
+            stripes.get_or_init(|| Box::new(Stripes { handles: Default::default(), _spent: budget.clone() }));
+        }
+    }
+}
+
+impl<V> Default for Copies<V> {
+    fn default() -> Self {
+        Self { stripes: OnceLock::new(), last_sampler: AtomicU8::new(STRIPES) }
+    }
+}
