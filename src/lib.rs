@@ -44,6 +44,7 @@ pub mod future {
     pub use crate::lookup::LookupFuture;
 }
 
+pub use bloom_guard::BloomGuardLayer;
 pub use cached::{Cached, Source};
 pub use error::{Error, ErrorKind};
 pub use keyspace::{Key, Keyspace, Touched};

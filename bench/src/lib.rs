@@ -1,5 +1,10 @@
 //! The harness: contenders take turns, and only the ratio within one run counts.
 
+#[path = "../../examples/common/key_file.rs"]
+pub mod key_file;
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 const ROUNDS: usize = 9;
@@ -101,4 +106,13 @@ pub fn zipf(keys: usize, length: usize, seed: u64) -> Vec<u64> {
 /// A multi-thread runtime, as a server has.
 pub fn runtime(workers: usize) -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build().expect("a runtime")
+}
+
+/// The output of a future that needs no waiting.
+#[inline]
+pub fn now<F: Future>(future: F) -> F::Output {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(output) => output,
+        Poll::Pending => panic!("the future had to wait"),
+    }
 }

@@ -19,7 +19,7 @@ use crate::call::Call;
 use crate::sync::Mutex;
 use crate::{Cached, Error};
 
-pub(super) trait Lane<K, V>: Send + Sync {
+pub(crate) trait Lane<K, V>: Send + Sync {
     /// Calls the stack and polls its future once. If that must wait, it is left in `waiting`.
     fn start(
         &self,
@@ -31,13 +31,13 @@ pub(super) trait Lane<K, V>: Send + Sync {
 
 type SharedLane<K, V> = Arc<dyn Lane<K, V>>;
 
-pub(super) struct Lanes<K, V> {
+pub(crate) struct Lanes<K, V> {
     by_thread: ThreadLocal<SharedLane<K, V>>,
     open: Box<dyn Fn() -> SharedLane<K, V> + Send + Sync>,
 }
 
 impl<K: Send + 'static, V: 'static> Lanes<K, V> {
-    pub(super) fn new<S>(stack: S) -> Self
+    pub(crate) fn new<S>(stack: S) -> Self
     where
         S: Service<K> + Clone + Send + 'static,
         S::Response: Into<Cached<V>>,
@@ -53,7 +53,7 @@ impl<K: Send + 'static, V: 'static> Lanes<K, V> {
     }
 
     #[inline]
-    pub(super) fn this_thread(&self) -> SharedLane<K, V> {
+    pub(crate) fn this_thread(&self) -> SharedLane<K, V> {
         self.by_thread.get_or(&self.open).clone()
     }
 }

@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use tower::{BoxError, Service};
 
 pub use self::future::{Get, GetMany, GetOptional};
-use self::lane::Lanes;
+pub(crate) use self::lane::Lanes;
 use crate::{Cached, Error, Key, Keyspace};
 
 /// Any stack, type-erased: nameable, `Clone + Send + Sync`, and so fit to be an app's state.

@@ -18,8 +18,9 @@ use crate::clock::Time;
 const WINDOW_SHARE_AT_START: f64 = 0.1;
 const WINDOW_SHARE_MIN: f64 = 0.01;
 const WINDOW_SHARE_MAX: f64 = 0.95;
-/// How far one regretted eviction moves the border.
+/// How far one regretted eviction moves the border, as a share and at most in entries.
 const BORDER_STEP: f64 = 0.003;
+const BORDER_STEP_ENTRIES: f64 = 30.0;
 /// A tick lasts for this fraction of the entries in new keys. It is how finely recency is known.
 const TICKS_PER_TURNOVER: usize = 16;
 /// Bounds the work of one insert into a window that is full of busy keys.
@@ -106,7 +107,7 @@ impl<K: Key> Policy<K> {
             let entries_when_full = entries as f64 * self.capacity as f64 / self.weight() as f64;
             self.history = History::for_entries(entries_when_full as usize);
         }
-        let step = BORDER_STEP * f64::from(self.history.regret(hash));
+        let step = BORDER_STEP.min(BORDER_STEP_ENTRIES / entries.max(1) as f64) * f64::from(self.history.regret(hash));
         self.window_share = (self.window_share + step).clamp(WINDOW_SHARE_MIN, WINDOW_SHARE_MAX);
         if self.main.weight() > self.main_room() {
             self.shrink_main(evict);
