@@ -5,7 +5,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
 use serde::{Serialize, Serializer};
 
 use crate::Error;
@@ -27,8 +26,23 @@ pub(crate) type Outcome<V> = Result<Cached<V>, Error>;
 /// let draft = Cached::new("toaster").no_store();
 /// assert_eq!(on_sale.len() + draft.len(), 13);
 /// ```
-pub struct Cached<V> {
-    value: Handle<V>,
+pub struct Cached<V>(Arc<Inner<V>>);
+
+// One pointer wide, so that an outcome passes through the layers in registers.
+struct Inner<V> {
+    stamp: Stamp,
+    value: Value<V>,
+}
+
+enum Value<V> {
+    Own(V),
+    /// Another's value, under this stamp and this reference count.
+    Shared(Cached<V>),
+}
+
+/// What the caches know about a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
     pub(crate) loaded_at: Time,
     /// A tier may only lower it. Stale windows count from it.
     pub(crate) fresh_until: Time,
@@ -36,14 +50,6 @@ pub struct Cached<V> {
     pub(crate) stale: bool,
     pub(crate) storable: bool,
 }
-
-enum Handle<V> {
-    Shared(Arc<V>),
-    Private(PrivateHandle<V>),
-}
-
-/// A handle with a reference count of its own, on its own cache line, for one thread to clone.
-pub(crate) type PrivateHandle<V> = Arc<CachePadded<Arc<V>>>;
 
 /// Where a [`Cached`] value came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,76 +68,73 @@ pub enum Source {
 impl<V> Cached<V> {
     /// Wraps a value that has just been loaded.
     pub fn new(value: V) -> Self {
-        Self {
-            value: Handle::Shared(Arc::new(value)),
-            loaded_at: Time::now(),
-            fresh_until: Time::NEVER,
-            source: Source::Origin,
-            stale: false,
-            storable: true,
-        }
+        let (loaded_at, fresh_until) = (Time::now(), Time::NEVER);
+        Self::stamped(value, Stamp { loaded_at, fresh_until, source: Source::Origin, stale: false, storable: true })
     }
 
     /// Keeps the value fresh for at most `ttl` from now. It can shorten a cache's TTL, never extend it.
     #[must_use]
-    pub fn with_ttl(mut self, ttl: Duration) -> Self {
-        self.fresh_until = self.fresh_until.min(Time::now() + ttl);
-        self
+    pub fn with_ttl(self, ttl: Duration) -> Self {
+        self.restamp(|stamp| stamp.fresh_until = stamp.fresh_until.min(Time::now() + ttl))
     }
 
     /// Keeps the value out of every cache. Callers that share its load still get it.
     #[must_use]
-    pub fn no_store(mut self) -> Self {
-        self.storable = false;
-        self
+    pub fn no_store(self) -> Self {
+        self.restamp(|stamp| stamp.storable = false)
     }
 
     /// Whether the value had outlived its TTL when it was served, inside a stale window that you set.
     pub fn is_stale(&self) -> bool {
-        self.stale
+        self.stamp().stale
     }
 
     /// Where the value came from. Called as `Cached::source(&value)`, so that it hides no method of `V`.
     pub fn source(this: &Self) -> Source {
-        this.source
+        this.stamp().source
     }
 
     /// The time since the origin gave the value. Called as `Cached::age(&value)`.
     pub fn age(this: &Self) -> Duration {
-        Time::now().since(this.loaded_at)
+        Time::now().since(this.stamp().loaded_at)
     }
 
-    pub(crate) fn private_handle(&self) -> PrivateHandle<V> {
-        Arc::new(CachePadded::new(self.shared().clone()))
-    }
-
-    /// A clone that leaves the shared reference count alone. `handle` must be one of this value's.
-    #[inline]
-    pub(crate) fn clone_through(&self, handle: &PrivateHandle<V>) -> Self {
-        self.with_handle(Handle::Private(handle.clone()))
+    pub(crate) fn stamped(value: V, stamp: Stamp) -> Self {
+        Self(Arc::new(Inner { stamp, value: Value::Own(value) }))
     }
 
     #[inline]
-    fn shared(&self) -> &Arc<V> {
-        match &self.value {
-            Handle::Shared(value) => value,
-            Handle::Private(value) => value,
+    pub(crate) fn stamp(&self) -> &Stamp {
+        &self.0.stamp
+    }
+
+    /// The same value with a changed stamp. Other holders keep theirs.
+    pub(crate) fn restamp(mut self, change: impl FnOnce(&mut Stamp)) -> Self {
+        let mut stamp = *self.stamp();
+        change(&mut stamp);
+        if stamp != *self.stamp() {
+            match Arc::get_mut(&mut self.0) {
+                Some(inner) => inner.stamp = stamp,
+                None => return self.sharing(stamp),
+            }
         }
+        self
     }
 
-    #[inline]
-    fn with_handle(&self, value: Handle<V>) -> Self {
-        Self { value, ..*self }
+    /// A handle to the same value, whose clones leave this one's reference count alone.
+    pub(crate) fn sharing(&self, stamp: Stamp) -> Self {
+        let owner = match &self.0.value {
+            Value::Own(_) => self,
+            Value::Shared(owner) => owner,
+        };
+        Self(Arc::new(Inner { stamp, value: Value::Shared(owner.clone()) }))
     }
 }
 
 impl<V> Clone for Cached<V> {
     #[inline]
     fn clone(&self) -> Self {
-        self.with_handle(match &self.value {
-            Handle::Shared(value) => Handle::Shared(value.clone()),
-            Handle::Private(value) => Handle::Private(value.clone()),
-        })
+        Self(self.0.clone())
     }
 }
 
@@ -146,7 +149,10 @@ impl<V> Deref for Cached<V> {
 
     #[inline]
     fn deref(&self) -> &V {
-        self.shared()
+        match &self.0.value {
+            Value::Own(value) => value,
+            Value::Shared(owner) => owner,
+        }
     }
 }
 
@@ -166,9 +172,9 @@ impl<V: Serialize> Serialize for Cached<V> {
 impl<V> fmt::Debug for Cached<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cached")
-            .field("source", &self.source)
+            .field("source", &self.stamp().source)
             .field("age", &Self::age(self))
-            .field("stale", &self.stale)
+            .field("stale", &self.is_stale())
             .finish_non_exhaustive()
     }
 }

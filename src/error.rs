@@ -26,6 +26,7 @@ use crate::clock::Time;
 #[derive(Clone)]
 pub struct Error(Repr);
 
+// Each variant holds one word at most, so that an outcome passes through the layers in registers.
 #[derive(Clone)]
 enum Repr {
     /// An absence has a deadline like a value's, so that moving between tiers never extends it.
@@ -33,10 +34,10 @@ enum Repr {
         fresh_until: Time,
     },
     RateLimited {
-        retry_after: Duration,
+        retry_nanos: u64,
     },
     CircuitOpen {
-        retry_after: Duration,
+        retry_nanos: u64,
     },
     Timeout,
     Origin(Arc<BoxError>),
@@ -99,7 +100,9 @@ impl Error {
     /// When a refused call is worth trying again. `None` for anything but a refusal.
     pub fn retry_after(&self) -> Option<Duration> {
         match self.0 {
-            Repr::RateLimited { retry_after } | Repr::CircuitOpen { retry_after } => Some(retry_after),
+            Repr::RateLimited { retry_nanos } | Repr::CircuitOpen { retry_nanos } => {
+                Some(Duration::from_nanos(retry_nanos))
+            }
             _ => None,
         }
     }
@@ -109,13 +112,14 @@ impl Error {
     }
 
     pub(crate) fn rate_limited(retry_after: Duration) -> Self {
-        Self(Repr::RateLimited { retry_after })
+        Self(Repr::RateLimited { retry_nanos: retry_after.as_nanos().try_into().unwrap_or(u64::MAX) })
     }
 
     pub(crate) fn circuit_open(retry_after: Duration) -> Self {
-        Self(Repr::CircuitOpen { retry_after })
+        Self(Repr::CircuitOpen { retry_nanos: retry_after.as_nanos().try_into().unwrap_or(u64::MAX) })
     }
 
+    #[inline]
     pub(crate) fn timeout() -> Self {
         Self(Repr::Timeout)
     }
@@ -154,10 +158,11 @@ fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let retry_after = self.retry_after().unwrap_or_default();
         match &self.0 {
             Repr::NotFound { .. } => f.write_str("not found"),
-            Repr::RateLimited { retry_after } => write!(f, "the origin's budget is spent; retry in {retry_after:?}"),
-            Repr::CircuitOpen { retry_after } => write!(f, "the origin's circuit is open; retry in {retry_after:?}"),
+            Repr::RateLimited { .. } => write!(f, "the origin's budget is spent; retry in {retry_after:?}"),
+            Repr::CircuitOpen { .. } => write!(f, "the origin's circuit is open; retry in {retry_after:?}"),
             Repr::Timeout => f.write_str("the origin did not answer in time"),
             Repr::Origin(cause) => write!(f, "the origin failed: {cause}"),
             Repr::Unconfirmed(cause) => write!(f, "Redis has not confirmed the invalidation: {cause}"),

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::cached::Stamp;
 use crate::clock::Time;
-use crate::{Cached, Error, Source};
+use crate::{Error, Source};
 
 const DEFAULT_NOT_FOUND_TTL: Duration = Duration::from_secs(5);
 
@@ -59,7 +60,7 @@ impl Freshness {
 
     /// The deadlines for storing `value` now, or `None` if it is not to be stored.
     /// `replaced` is the `fresh_until` of the value that it replaces.
-    pub(crate) fn life_of<V>(&self, value: &Cached<V>, replaced: Option<Time>, now: Time) -> Option<Life> {
+    pub(crate) fn life_of(&self, value: &Stamp, replaced: Option<Time>, now: Time) -> Option<Life> {
         // A TTL that the origin set needs jitter too; one that a lower tier set has had it.
         let ttl = match value.source {
             Source::Origin => self.ttl.min(value.fresh_until.since(now)),

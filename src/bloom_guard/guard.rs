@@ -73,7 +73,7 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
 
     /// A fallback says nothing about whether its key exists.
     pub(super) fn is_proof(response: &dyn Any) -> bool {
-        response.downcast_ref::<Cached<V>>().is_none_or(|value| value.source != Source::Fallback)
+        response.downcast_ref::<Cached<V>>().is_none_or(|value| Cached::source(value) != Source::Fallback)
     }
 
     pub(super) fn stats(&self) -> BloomGuardStats {

@@ -2,9 +2,9 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::{fmt, future};
+use std::{fmt, mem};
 
-use futures::future::{BoxFuture, Either};
+use futures::future::BoxFuture;
 
 use crate::cached::Outcome;
 use crate::{Cached, Error};
@@ -13,16 +13,21 @@ use crate::{Cached, Error};
 ///
 /// A load that it has started or joined goes on when it is dropped.
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<V>(Either<future::Ready<Outcome<V>>, BoxFuture<'static, Outcome<V>>>);
+pub struct ResponseFuture<V>(State<V>);
+
+enum State<V> {
+    Ready(Outcome<V>),
+    Waiting(BoxFuture<'static, Outcome<V>>),
+}
 
 impl<V> ResponseFuture<V> {
     #[inline]
     pub(crate) fn ready(outcome: Outcome<V>) -> Self {
-        Self(Either::Left(future::ready(outcome)))
+        Self(State::Ready(outcome))
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Outcome<V>> + Send + 'static) -> Self {
-        Self(Either::Right(Box::pin(future)))
+        Self(State::Waiting(Box::pin(future)))
     }
 }
 
@@ -31,7 +36,10 @@ impl<V> Future for ResponseFuture<V> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx)
+        match &mut self.0 {
+            State::Ready(outcome) => Poll::Ready(mem::replace(outcome, Err(Error::timeout()))),
+            State::Waiting(future) => future.as_mut().poll(cx),
+        }
     }
 }
 

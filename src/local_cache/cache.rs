@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::LocalHotCacheStats;
 use super::entry::Entry;
 use super::store::{Capacity, Store};
-use crate::cached::Outcome;
+use crate::cached::{Outcome, Stamp};
 use crate::clock::{Clock, Time};
 use crate::flight::{Boarding, Flights, Landing, Pilot};
 use crate::freshness::Freshness;
@@ -66,11 +66,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     #[inline]
     pub(super) fn hit(&self, key: &K) -> Option<Outcome<V>> {
         self.store.look(key, |slot| {
-            let outcome = if self.clock.is_before(slot.entry.plain_until()) {
-                slot.outcome()
-            } else {
-                self.aged_hit(&slot.entry)?
-            };
+            let outcome =
+                if self.clock.is_before(slot.entry.plain_until) { slot.outcome() } else { self.aged_hit(&slot.entry)? };
             self.store.used(key, slot, self.hits.increment());
             Some(outcome)
         })
@@ -117,24 +114,24 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     fn land(&self, Landing { key, outcome, attached, now }: Landing<'_, K, V>) -> Outcome<V> {
         match outcome {
             _ if !attached => outcome,
-            Ok(value) if value.source != Source::Fallback => Ok(self.keep_value(key, value, now)),
+            Ok(value) if value.stamp().source != Source::Fallback => Ok(self.keep_value(key, value, now)),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(self.keep_absence(key, error, now)),
             failure => self.survive(key, failure, now),
         }
     }
 
-    fn keep_value(&self, key: &K, mut value: Cached<V>, now: Time) -> Cached<V> {
-        let replaced = self.with_entry(key, |entry| Some(entry.outcome.as_ref().ok()?.fresh_until));
+    fn keep_value(&self, key: &K, value: Cached<V>, now: Time) -> Cached<V> {
+        let replaced = self.with_entry(key, |entry| Some(entry.outcome.as_ref().ok()?.stamp().fresh_until));
         let policy = self.flights.keyspace.freshness_of(&value, self.policy);
-        let Some(life) = policy.life_of(&value, replaced, now) else {
+        let Some(life) = policy.life_of(value.stamp(), replaced, now) else {
             self.store.remove(key);
             return value;
         };
-        value.fresh_until = life.fresh_until;
-        let mut stored = value.clone();
-        stored.source = Source::Local;
+        let stamp = Stamp { fresh_until: life.fresh_until, ..*value.stamp() };
+        let stored = value.restamp(|stored| *stored = Stamp { source: Source::Local, ..stamp });
+        let value = stored.sharing(stamp);
         let entry = Entry::new(Ok(stored), life.refresh_at);
-        if value.stale {
+        if stamp.stale {
             // The tier beneath could not load either.
             entry.back_off(&self.policy, now);
         }

@@ -9,7 +9,10 @@ use crate::freshness::{Freshness, Phase};
 pub(super) struct Entry<V> {
     pub(super) outcome: Outcome<V>,
     /// No read starts a load before this. A remembered error ends here.
-    pub(super) reload_at: AtomicTime,
+    reload_at: AtomicTime,
+    /// Until then a read has nothing to do but clone the outcome. Kept here, away from the value's
+    /// reference count, which other threads write to.
+    pub(super) plain_until: Time,
     /// Whether the latest reload failed.
     failing: AtomicBool,
 }
@@ -22,14 +25,8 @@ pub(super) struct Reading<V> {
 
 impl<V> Entry<V> {
     pub(super) fn new(outcome: Outcome<V>, reload_at: Time) -> Self {
-        Self { outcome, reload_at: AtomicTime::new(reload_at), failing: AtomicBool::new(false) }
-    }
-
-    /// Until when a read has nothing to do but clone the outcome.
-    #[inline]
-    pub(super) fn plain_until(&self) -> Time {
-        let reload_at = self.reload_at.get();
-        self.outcome.as_ref().map_or(reload_at, |value| value.fresh_until.min(reload_at))
+        let plain_until = outcome.as_ref().map_or(reload_at, |value| value.stamp().fresh_until.min(reload_at));
+        Self { outcome, plain_until, reload_at: AtomicTime::new(reload_at), failing: AtomicBool::new(false) }
     }
 
     /// `None` if the reader has to wait for a load.
@@ -38,7 +35,7 @@ impl<V> Entry<V> {
         let outcome = match &self.outcome {
             Err(_) if due => return None,
             Err(error) => Err(error.clone()),
-            Ok(value) => match policy.phase(value.fresh_until, now) {
+            Ok(value) => match policy.phase(value.stamp().fresh_until, now) {
                 Phase::LastResort if due || !self.failing.load(Relaxed) => return None,
                 _ => self.last_resort(policy, now)?,
             },
@@ -48,10 +45,9 @@ impl<V> Entry<V> {
 
     /// The value, if any window still allows serving it.
     pub(super) fn last_resort(&self, policy: &Freshness, now: Time) -> Option<Outcome<V>> {
-        let mut value = self.outcome.clone().ok()?;
-        let phase = policy.phase(value.fresh_until, now);
-        value.stale = phase != Phase::Fresh;
-        (phase != Phase::Dead).then_some(Ok(value))
+        let value = self.outcome.as_ref().ok()?;
+        let phase = policy.phase(value.stamp().fresh_until, now);
+        (phase != Phase::Dead).then(|| Ok(value.clone().restamp(|stamp| stamp.stale = phase != Phase::Fresh)))
     }
 
     /// Takes the turn to refresh, if it is due. The next comes after the backoff at the earliest.

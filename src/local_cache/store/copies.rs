@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::Cached;
-use crate::cached::PrivateHandle;
 
 /// Threads share a handle only past this many.
 const STRIPES: u8 = 16;
@@ -31,7 +30,7 @@ pub(super) struct Copies<V> {
 }
 
 struct Stripes<V> {
-    handles: [OnceLock<PrivateHandle<V>>; STRIPES as usize],
+    handles: [OnceLock<Cached<V>>; STRIPES as usize],
     _spent: Budget,
 }
 
@@ -42,7 +41,7 @@ impl<V> Copies<V> {
             None => value.clone(),
             Some(stripes) => {
                 let handle = &stripes.handles[usize::from(this_stripe() % STRIPES)];
-                value.clone_through(handle.get_or_init(|| value.private_handle()))
+                handle.get_or_init(|| value.sharing(*value.stamp())).clone()
             }
         }
     }
