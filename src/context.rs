@@ -1,5 +1,7 @@
 //! What a load tells the layers beneath it. It travels in a task-local, so foreign layers pass it on.
 
+pub(crate) mod queueing;
+
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -28,6 +30,12 @@ impl LoadContext {
     /// Outside any load, a call is live and has no deadline.
     pub(crate) fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
+    }
+
+    /// `current().urgency.is_live()`, without the clone.
+    #[inline]
+    pub(crate) fn is_live() -> bool {
+        CURRENT.try_with(|context| context.urgency.is_live()).unwrap_or(true)
     }
 
     pub(crate) fn scope<F: Future>(self, future: F) -> TaskLocalFuture<Self, F> {
@@ -75,6 +83,12 @@ impl Urgency {
         if let Some(work) = &self.0 {
             let mut awaited = work.awaited.lock();
             if !work.promoted.initialized() {
+                // A long warm-up waits for many loads, a few at a time.
+                if awaited.len() == awaited.capacity() {
+                    awaited.retain(|work| work.strong_count() > 0);
+                    let room = awaited.len();
+                    awaited.reserve(room);
+                }
                 return awaited.push(Arc::downgrade(other));
             }
         }

@@ -120,9 +120,16 @@ impl Machine {
         Ok(ticket)
     }
 
+    pub(super) fn honours(&self, ticket: Ticket) -> bool {
+        match &self.phase {
+            Phase::HalfOpen { running, .. } => running.iter().any(|probe| probe.ticket == ticket),
+            _ => ticket.epoch == self.epoch,
+        }
+    }
+
     /// Takes a verdict that came after `successes` in all, and says whether it counted.
     pub(super) fn record(&mut self, ticket: Ticket, verdict: Verdict, successes: u64, now: Time) -> bool {
-        if ticket.epoch != self.epoch {
+        if !self.honours(ticket) {
             return false;
         }
         if ticket.probe.is_some() {

@@ -55,6 +55,7 @@ const NOT_CLOSED: u64 = u64::MAX;
 
 pub(crate) struct Breaker {
     name: String,
+    pub(crate) call_timeout: Duration,
     /// The machine's epoch while it is closed, for the calls that take no lock.
     closed_epoch: AtomicU64,
     machine: Mutex<Machine>,
@@ -79,6 +80,7 @@ impl Breaker {
         let labels = Labels::layer(name);
         Arc::new(Self {
             name: name.to_owned(),
+            call_timeout: settings.call_timeout,
             closed_epoch: AtomicU64::new(0),
             machine: Mutex::new(Machine::new(settings)),
             unannounced: Mutex::default(),
@@ -114,12 +116,12 @@ impl Breaker {
             Verdict::Success if self.closed_epoch.load(Relaxed) == ticket.epoch => _ = self.successes.increment(),
             Verdict::Ignored if ticket.probe.is_none() => {}
             _ => self.step(|machine, now| {
-                if machine.record(ticket, verdict, self.successes.get(), now) {
-                    match verdict {
-                        Verdict::Success => _ = self.successes.increment(),
-                        Verdict::Failure => _ = self.failures.increment(),
-                        Verdict::Ignored => {}
-                    }
+                let counted = machine.record(ticket, verdict, self.successes.get(), now);
+                match verdict {
+                    // The tally reads this count, so a late success must stay out of it.
+                    Verdict::Success if counted => _ = self.successes.increment(),
+                    Verdict::Failure => _ = self.failures.increment(),
+                    _ => {}
                 }
             }),
         }

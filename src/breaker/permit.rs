@@ -1,6 +1,7 @@
 //! Leave for one call, and the duty to say how it went.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Breaker;
 use super::machine::Ticket;
@@ -35,6 +36,16 @@ impl Permit {
     #[inline]
     pub(crate) fn record(mut self, verdict: Verdict) {
         self.verdict = verdict;
+    }
+
+    pub(crate) fn breaker(&self) -> &Arc<Breaker> {
+        &self.breaker
+    }
+
+    /// Whether the breaker is still in the state that admitted the call.
+    pub(crate) fn is_current(&self) -> bool {
+        self.breaker.closed_epoch.load(Relaxed) == self.ticket.epoch
+            || self.breaker.step(|machine, _| machine.honours(self.ticket))
     }
 
     pub(crate) fn is_probe(&self) -> bool {

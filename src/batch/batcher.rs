@@ -1,0 +1,126 @@
+//! Which batch a key joins. It knows nothing of tower.
+
+use std::any::TypeId;
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::members::{Member, Members};
+use crate::Key;
+use crate::context::Urgency;
+use crate::sync::Mutex;
+use crate::telemetry::{Counter, Labels};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub(super) max_size: usize,
+    pub(super) max_wait: Duration,
+}
+
+/// The keys of one query, and those who wait for them.
+pub(super) struct Group<K, V> {
+    /// The type of the service that it goes to.
+    pub(super) origin: TypeId,
+    pub(super) members: Mutex<Members<K, V>>,
+    pub(super) urgency: Urgency,
+    /// Says that it is full, or that the origin has fallen idle.
+    pub(super) due: Notify,
+}
+
+impl<K: Key, V> Group<K, V> {
+    pub(super) fn new(origin: TypeId, members: impl IntoIterator<Item = Member<K, V>>) -> Arc<Self> {
+        let group = Self { origin, members: Mutex::default(), urgency: Urgency::background(), due: Notify::new() };
+        members.into_iter().for_each(|member| group.add(member));
+        Arc::new(group)
+    }
+
+    fn add(&self, member: Member<K, V>) {
+        member.context.urgency.waits_for(&self.urgency);
+        self.members.lock().add(member);
+    }
+}
+
+pub(super) struct Batcher<K, V> {
+    pub(super) settings: Settings,
+    state: Mutex<State<K, V>>,
+    pub(super) batches: Counter,
+    pub(super) keys: Counter,
+}
+
+struct State<K, V> {
+    /// The groups that take keys, the next to leave first. Seldom more than one.
+    open: VecDeque<Arc<Group<K, V>>>,
+    /// The groups that have stopped gathering and have no answer yet.
+    under_way: usize,
+}
+
+impl<K, V> Batcher<K, V> {
+    /// From now on, no key joins `group`.
+    pub(super) fn seal(&self, group: &Arc<Group<K, V>>) {
+        self.state.lock().open.retain(|open| !Arc::ptr_eq(open, group));
+    }
+
+    pub(super) fn is_open(&self, group: &Group<K, V>) -> bool {
+        self.state.lock().open.iter().any(|open| ptr::eq(&**open, group))
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.state.lock().under_way == 0
+    }
+
+    pub(super) fn depart(&self) {
+        self.state.lock().under_way += 1;
+    }
+
+    pub(super) fn arrive(&self) {
+        let mut state = self.state.lock();
+        state.under_way -= 1;
+        if state.under_way == 0 {
+            state.open.iter().for_each(|group| group.due.notify_one());
+        }
+    }
+}
+
+impl<K: Key, V> Batcher<K, V> {
+    pub(super) fn new(name: &str, settings: Settings) -> Arc<Self> {
+        let labels = Labels::layer(name);
+        Arc::new(Self {
+            settings,
+            state: Mutex::new(State { open: VecDeque::new(), under_way: 0 }),
+            batches: Counter::new("levee_batches_total", &labels),
+            keys: Counter::new("levee_batched_keys_total", &labels),
+        })
+    }
+
+    /// Adds `member` to an open group, or gives a new one, which the caller must send on its way.
+    pub(super) fn join(&self, origin: TypeId, member: Member<K, V>) -> Option<Arc<Group<K, V>>> {
+        let open = &mut self.state.lock().open;
+        let found = open.iter().position(|group| group.origin == origin);
+        let place = found.unwrap_or_else(|| {
+            open.push_back(Group::new(origin, []));
+            open.len() - 1
+        });
+        let group = &open[place];
+        let opened = found.is_none().then(|| group.clone());
+        group.add(member);
+        if self.is_full(group) {
+            group.due.notify_one();
+            open.remove(place);
+        }
+        opened
+    }
+
+    /// Lets keys join a sealed group again, because it is still waiting for the limiter.
+    pub(super) fn reopen(&self, group: &Arc<Group<K, V>>) {
+        if !self.is_full(group) {
+            self.state.lock().open.push_front(group.clone());
+        }
+    }
+
+    fn is_full(&self, group: &Group<K, V>) -> bool {
+        group.members.lock().is_full(self.settings.max_size)
+    }
+}

@@ -1,0 +1,162 @@
+//! The line, shared between threads and kept moving. It knows nothing of tower.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use super::budget::{Budget, Class, Settings};
+use super::line::Line;
+use crate::clock::{AtomicTime, Time};
+use crate::sync::Mutex;
+use crate::telemetry::{Counter, Labels};
+
+/// Stands in for the bucket while the line has it.
+const IN_LINE: Time = Time::NEVER;
+
+pub(super) struct Limiter {
+    pub(super) settings: Settings,
+    pub(super) budget: Budget,
+    /// The bucket while nobody waits and no slots are counted: then a call takes no lock.
+    full_at: CachePadded<AtomicTime>,
+    state: Mutex<State>,
+    reschedule: Notify,
+    pub(super) calls: Counter,
+    pub(super) refusals: Counter,
+}
+
+struct State {
+    line: Line,
+    /// When the usher next looks at the line. `None` if there is no usher.
+    alarm: Option<Time>,
+}
+
+impl Limiter {
+    pub(super) fn new(name: &str, settings: Settings) -> Arc<Self> {
+        let (labels, budget) = (Labels::layer(name), Budget::new(&settings));
+        // Long ago on any runtime's clock, paused or not.
+        let full_at = Time::now() - Duration::from_secs(1 << 30);
+        Arc::new(Self {
+            settings,
+            budget,
+            full_at: AtomicTime::new(full_at).into(),
+            state: Mutex::new(State { line: Line::new(budget, full_at), alarm: None }),
+            reschedule: Notify::new(),
+            calls: Counter::new("levee_origin_calls_total", &labels),
+            refusals: Counter::new("levee_limiter_refusals_total", &labels),
+        })
+    }
+
+    #[inline]
+    pub(super) fn counts_slots(&self) -> bool {
+        self.settings.max_in_flight.is_some()
+    }
+
+    pub(super) fn queued(&self) -> usize {
+        self.state.lock().line.queued()
+    }
+
+    /// Lets a call start now, if it need not wait. It then holds a slot, if those are counted.
+    #[inline]
+    pub(super) fn pass(&self, class: Class) -> bool {
+        if !self.counts_slots() {
+            let now = Time::now();
+            while let full_at = self.full_at.get()
+                && full_at != IN_LINE
+            {
+                if now < self.budget.token_at(full_at, class) {
+                    return false;
+                }
+                if self.full_at.replace(full_at, self.budget.spend(full_at, now)) {
+                    return true;
+                }
+            }
+        }
+        self.start_with(|line| line.pass(class, Time::now()))
+    }
+
+    /// Runs a step that may start a call.
+    pub(super) fn start_with(&self, start: impl FnOnce(&mut Line) -> bool) -> bool {
+        self.with_line(|line| {
+            let started = start(line);
+            if started && !self.counts_slots() {
+                line.free_slot();
+            }
+            started
+        })
+    }
+
+    /// Changes the line, and then moves it on.
+    pub(super) fn with_line<T>(&self, change: impl FnOnce(&mut Line) -> T) -> T {
+        self.with_state(|state| change(&mut state.line))
+    }
+
+    fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        while let full_at = self.full_at.get()
+            && full_at != IN_LINE
+        {
+            if self.full_at.replace(full_at, IN_LINE) {
+                state.line.resume(full_at);
+            }
+        }
+        let result = change(&mut state);
+        let State { line, alarm } = &mut *state;
+        if line.queued() > 0 {
+            line.make_offers(Time::now());
+        }
+        if alarm.is_some_and(|alarm| line.is_empty() || line.next_event() < alarm) {
+            self.reschedule.notify_one();
+        }
+        if let Some(full_at) = line.at_rest().filter(|_| !self.counts_slots()) {
+            self.full_at.set(full_at);
+        }
+        let wakers = line.take_wakers();
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// Makes sure that a task moves the line on as time passes. No waiter could be trusted with
+    /// that, because any of them may stop being polled.
+    pub(super) fn call_usher(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.alarm.is_none() {
+            state.alarm = Some(Time::NEVER);
+            drop(state);
+            tokio::spawn(Usher(self.clone()).run());
+        }
+    }
+}
+
+/// The task that lives while the line is not empty.
+struct Usher(Arc<Limiter>);
+
+impl Usher {
+    async fn run(self) {
+        while let Some(alarm) = self.0.with_state(Self::look) {
+            let _ = timeout_at(alarm.instant(), self.0.reschedule.notified()).await;
+        }
+    }
+
+    fn look(state: &mut State) -> Option<Time> {
+        let now = Time::now();
+        state.line.withdraw_lapsed_offers(now);
+        state.line.make_offers(now);
+        state.alarm = Some(state.line.next_event());
+        state.alarm.filter(|_| !state.line.is_empty())
+    }
+}
+
+impl Drop for Usher {
+    /// If its runtime has ended, or someone has only just arrived, the waiters call another.
+    fn drop(&mut self) {
+        self.0.with_state(|state| {
+            state.alarm = None;
+            state.line.wake_all();
+        });
+    }
+}
