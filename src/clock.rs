@@ -100,24 +100,29 @@ impl AtomicTime {
 /// Answers "is this deadline still ahead?" for less than a precise reading costs.
 #[derive(Debug, Default)]
 pub(crate) struct Clock {
-    /// Settled by the first runtime seen: tokio can pause only a current-thread one.
-    pausable: OnceLock<bool>,
+    /// What turns a coarse reading into a [`Time`], if it may be used. That is settled by the first
+    /// runtime seen: tokio can pause only a current-thread one.
+    coarse_epoch: OnceLock<Option<i64>>,
 }
 
 impl Clock {
     /// Exactly `Time::now() < deadline`.
     #[inline]
     pub(crate) fn is_before(&self, deadline: Time) -> bool {
-        let surely_before = self.pausable.get() == Some(&false)
-            && coarse::latest().is_some_and(|latest| latest - EPOCH.coarse < deadline.0);
-        surely_before || self.now() < deadline
+        if let Some(Some(epoch)) = self.coarse_epoch.get()
+            && coarse::latest().is_some_and(|latest| latest - epoch < deadline.0)
+        {
+            return true;
+        }
+        self.now() < deadline
     }
 
     pub(crate) fn now(&self) -> Time {
-        if self.pausable.get().is_none()
+        if self.coarse_epoch.get().is_none()
             && let Ok(runtime) = Handle::try_current()
         {
-            self.pausable.get_or_init(|| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread);
+            let pausable = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
+            self.coarse_epoch.get_or_init(|| (!pausable).then_some(EPOCH.coarse));
         }
         Time::now()
     }

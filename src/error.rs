@@ -24,25 +24,32 @@ use crate::clock::Time;
 /// assert!(error.downcast_ref::<io::Error>().is_some());
 /// ```
 #[derive(Clone)]
-pub struct Error(Repr);
+pub struct Error(
+    // One pointer wide, so that an outcome passes through the layers in registers. `None` is a plain absence.
+    Option<Arc<Repr>>,
+);
 
-// Each variant holds one word at most, so that an outcome passes through the layers in registers.
-#[derive(Clone)]
 enum Repr {
     /// An absence has a deadline like a value's, so that moving between tiers never extends it.
     NotFound {
         fresh_until: Time,
     },
     RateLimited {
-        retry_nanos: u64,
+        retry_after: Duration,
     },
     CircuitOpen {
-        retry_nanos: u64,
+        retry_after: Duration,
     },
     Timeout,
-    Origin(Arc<BoxError>),
+    Origin(BoxError),
     #[cfg_attr(not(feature = "redis"), expect(dead_code))]
-    Unconfirmed(Arc<BoxError>),
+    Unconfirmed(BoxError),
+}
+
+impl Repr {
+    fn into_error(self) -> Error {
+        Error(Some(Arc::new(self)))
+    }
 }
 
 /// The class of an [`Error`].
@@ -65,6 +72,7 @@ pub enum ErrorKind {
 
 impl Error {
     /// Wraps an origin's error. One of ours, boxed or not, comes back as it was.
+    #[inline]
     pub fn new(error: impl Into<BoxError> + 'static) -> Self {
         let boxed = match cast::<Self, _>(error).map_err(cast::<anyhow::Error, _>) {
             Ok(ours) => return ours,
@@ -72,17 +80,18 @@ impl Error {
             Err(Ok(error)) => error.reallocate_into_boxed_dyn_error_without_backtrace(),
             Err(Err(error)) => error.into(),
         };
-        boxed.downcast().map_or_else(|other| Self(Repr::Origin(Arc::new(other))), |ours| *ours)
+        boxed.downcast().map_or_else(|other| Repr::Origin(other).into_error(), |ours| *ours)
     }
 
     /// The answer for a key that does not exist. It allocates nothing.
+    #[inline]
     pub fn not_found() -> Self {
-        Self::not_found_until(Time::NEVER)
+        Self(None)
     }
 
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
-        match self.0 {
+        match *self.repr() {
             Repr::NotFound { .. } => ErrorKind::NotFound,
             Repr::RateLimited { .. } => ErrorKind::RateLimited,
             Repr::CircuitOpen { .. } => ErrorKind::CircuitOpen,
@@ -99,34 +108,31 @@ impl Error {
 
     /// When a refused call is worth trying again. `None` for anything but a refusal.
     pub fn retry_after(&self) -> Option<Duration> {
-        match self.0 {
-            Repr::RateLimited { retry_nanos } | Repr::CircuitOpen { retry_nanos } => {
-                Some(Duration::from_nanos(retry_nanos))
-            }
+        match *self.repr() {
+            Repr::RateLimited { retry_after } | Repr::CircuitOpen { retry_after } => Some(retry_after),
             _ => None,
         }
     }
 
     pub(crate) fn not_found_until(fresh_until: Time) -> Self {
-        Self(Repr::NotFound { fresh_until })
+        Repr::NotFound { fresh_until }.into_error()
     }
 
     pub(crate) fn rate_limited(retry_after: Duration) -> Self {
-        Self(Repr::RateLimited { retry_nanos: retry_after.as_nanos().try_into().unwrap_or(u64::MAX) })
+        Repr::RateLimited { retry_after }.into_error()
     }
 
     pub(crate) fn circuit_open(retry_after: Duration) -> Self {
-        Self(Repr::CircuitOpen { retry_nanos: retry_after.as_nanos().try_into().unwrap_or(u64::MAX) })
+        Repr::CircuitOpen { retry_after }.into_error()
     }
 
-    #[inline]
     pub(crate) fn timeout() -> Self {
-        Self(Repr::Timeout)
+        Repr::Timeout.into_error()
     }
 
     #[cfg(feature = "redis")]
     pub(crate) fn unconfirmed(cause: impl Into<BoxError>) -> Self {
-        Self(Repr::Unconfirmed(Arc::new(cause.into())))
+        Repr::Unconfirmed(cause.into()).into_error()
     }
 
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
@@ -137,7 +143,7 @@ impl Error {
 
     /// Until when this absence may be remembered. `None` if it is not an absence.
     pub(crate) fn absent_until(&self) -> Option<Time> {
-        match self.0 {
+        match *self.repr() {
             Repr::NotFound { fresh_until } => Some(fresh_until),
             _ => None,
         }
@@ -147,9 +153,15 @@ impl Error {
     pub(crate) fn is_refusal(&self) -> bool {
         self.retry_after().is_some()
     }
+
+    fn repr(&self) -> &Repr {
+        static ABSENT: Repr = Repr::NotFound { fresh_until: Time::NEVER };
+        self.0.as_deref().unwrap_or(&ABSENT)
+    }
 }
 
 /// Moves `value` out as a `T` if it is one, without boxing it.
+#[inline]
 fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
     let mut slot = Some(value);
     let taken = (&mut slot as &mut dyn Any).downcast_mut::<Option<T>>().and_then(Option::take);
@@ -158,11 +170,10 @@ fn cast<T: 'static, U: 'static>(value: U) -> Result<T, U> {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let retry_after = self.retry_after().unwrap_or_default();
-        match &self.0 {
+        match self.repr() {
             Repr::NotFound { .. } => f.write_str("not found"),
-            Repr::RateLimited { .. } => write!(f, "the origin's budget is spent; retry in {retry_after:?}"),
-            Repr::CircuitOpen { .. } => write!(f, "the origin's circuit is open; retry in {retry_after:?}"),
+            Repr::RateLimited { retry_after } => write!(f, "the origin's budget is spent; retry in {retry_after:?}"),
+            Repr::CircuitOpen { retry_after } => write!(f, "the origin's circuit is open; retry in {retry_after:?}"),
             Repr::Timeout => f.write_str("the origin did not answer in time"),
             Repr::Origin(cause) => write!(f, "the origin failed: {cause}"),
             Repr::Unconfirmed(cause) => write!(f, "Redis has not confirmed the invalidation: {cause}"),
@@ -186,8 +197,8 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        match &self.0 {
-            Repr::Origin(cause) | Repr::Unconfirmed(cause) => Some(&***cause),
+        match self.repr() {
+            Repr::Origin(cause) | Repr::Unconfirmed(cause) => Some(&**cause),
             _ => None,
         }
     }

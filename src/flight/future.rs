@@ -1,8 +1,8 @@
 //! The future of singleflight and the caches.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::{fmt, mem};
 
 use futures::future::BoxFuture;
 
@@ -13,21 +13,25 @@ use crate::{Cached, Error};
 ///
 /// A load that it has started or joined goes on when it is dropped.
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<V>(State<V>);
-
-enum State<V> {
-    Ready(Outcome<V>),
-    Waiting(BoxFuture<'static, Outcome<V>>),
+pub struct ResponseFuture<V> {
+    // Two fields and no enum, so that each moves in registers.
+    ready: Option<Outcome<V>>,
+    waiting: Option<BoxFuture<'static, Outcome<V>>>,
 }
 
 impl<V> ResponseFuture<V> {
     #[inline]
     pub(crate) fn ready(outcome: Outcome<V>) -> Self {
-        Self(State::Ready(outcome))
+        Self { ready: Some(outcome), waiting: None }
     }
 
     pub(crate) fn boxed(future: impl Future<Output = Outcome<V>> + Send + 'static) -> Self {
-        Self(State::Waiting(Box::pin(future)))
+        Self::waiting(Box::pin(future))
+    }
+
+    #[inline]
+    pub(crate) fn waiting(future: BoxFuture<'static, Outcome<V>>) -> Self {
+        Self { ready: None, waiting: Some(future) }
     }
 }
 
@@ -36,9 +40,9 @@ impl<V> Future for ResponseFuture<V> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.0 {
-            State::Ready(outcome) => Poll::Ready(mem::replace(outcome, Err(Error::timeout()))),
-            State::Waiting(future) => future.as_mut().poll(cx),
+        match self.ready.take() {
+            Some(outcome) => Poll::Ready(outcome),
+            None => self.waiting.as_mut().expect("polled after completion").as_mut().poll(cx),
         }
     }
 }

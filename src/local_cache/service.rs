@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::TryFutureExt;
+use futures::future::BoxFuture;
 use tower::{BoxError, Service};
 
 use super::cache::Cache;
+use crate::cached::Outcome;
 use crate::call::Call;
 use crate::flight::ResponseFuture;
 use crate::{Cached, Error, Key};
@@ -40,23 +42,23 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         match self.cache.hit(request.borrow()) {
             Some(outcome) => ResponseFuture::ready(outcome),
-            None => self.clone().load(request),
+            None => ResponseFuture::waiting(self.load(request)),
         }
     }
 }
 
 impl<S, K: Key, V: Send + Sync + 'static> LocalHotCache<S, K, V> {
     #[inline(never)]
-    fn load<Req>(self, request: Req) -> ResponseFuture<V>
+    fn load<Req>(&self, request: Req) -> BoxFuture<'static, Outcome<V>>
     where
-        S: Service<Req> + Send + 'static,
+        S: Service<Req> + Clone + Send + 'static,
         S::Response: Into<Cached<V>>,
         S::Error: Into<BoxError>,
         S::Future: Send,
         Req: Borrow<K> + Send + 'static,
     {
-        let Self { inner, cache } = self;
-        ResponseFuture::boxed(async move {
+        let Self { inner, cache } = self.clone();
+        Box::pin(async move {
             let plan = cache.plan(request.borrow());
             cache.follow(plan, Call::lazy(inner, request).ok_into()).await
         })

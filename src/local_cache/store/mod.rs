@@ -21,8 +21,6 @@ use crate::sync::Mutex;
 
 /// The room for absences beside a capacity that is a weight.
 const NEGATIVES_BESIDE_WEIGHT: u64 = 10_000;
-/// One hit in so many is reported whatever the tick. A prime, so that no loop falls in step with it.
-const SAMPLE: u64 = 251;
 
 type Weigher<K, V> = Arc<dyn Fn(&K, &V) -> usize + Send + Sync>;
 
@@ -83,7 +81,8 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     /// Counts a use of the entry. `nth` numbers this thread's hits.
     #[inline]
     pub(super) fn used(&self, key: &K, slot: &Slot<V>, nth: u64) {
-        let sampled = nth.is_multiple_of(SAMPLE);
+        // One hit in 256 is reported whatever the tick, scattered so that no loop falls in step with it.
+        let sampled = nth.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56 == 0;
         if sampled || slot.reported.load(Relaxed) != self.tick.load(Relaxed) {
             self.report(key, slot, sampled);
         }
