@@ -28,14 +28,21 @@ pub(crate) struct LoadContext {
 
 impl LoadContext {
     /// Outside any load, a call is live and has no deadline.
+    #[inline]
     pub(crate) fn current() -> Self {
         CURRENT.try_with(Self::clone).unwrap_or_default()
     }
 
     /// `current().urgency.is_live()`, without the clone.
     #[inline]
+    #[inline]
     pub(crate) fn is_live() -> bool {
         CURRENT.try_with(|context| context.urgency.is_live()).unwrap_or(true)
+    }
+
+    /// For work that no user waits for yet.
+    pub(crate) fn background() -> Self {
+        Self { urgency: Urgency::background(), ..Self::default() }
     }
 
     pub(crate) fn scope<F: Future>(self, future: F) -> TaskLocalFuture<Self, F> {

@@ -44,13 +44,16 @@ pub mod future {
     pub use crate::lookup::LookupFuture;
 }
 
+pub use batch::BatchLayer;
 pub use bloom_guard::BloomGuardLayer;
 pub use cached::{Cached, Source};
+pub use circuit_breaker::CircuitBreakerLayer;
 pub use error::{Error, ErrorKind};
 pub use keyspace::{Key, Keyspace, Touched};
 pub use levee::Levee;
 pub use local_cache::LocalHotCacheLayer;
 pub use lookup::{LookupFn, lookup_fn};
+pub use rate_limit::OriginRateLimitLayer;
 pub use singleflight::{SingleflightLayer, optional_cache};
 
 #[cfg(feature = "http")]

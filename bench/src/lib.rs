@@ -3,9 +3,14 @@
 #[path = "../../examples/common/key_file.rs"]
 pub mod key_file;
 
+use std::hint::black_box;
 use std::pin::pin;
+use std::sync::{Barrier, LazyLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use tokio::runtime::Handle;
 
 const ROUNDS: usize = 9;
 
@@ -115,4 +120,34 @@ pub fn now<F: Future>(future: F) -> F::Output {
         Poll::Ready(output) => output,
         Poll::Pending => panic!("the future had to wait"),
     }
+}
+
+/// Reads one list of keys on this thread and any second on another, and gives the mean nanoseconds per read.
+pub fn on_threads<K: Sync, T>(reads: &[Vec<K>], read: impl FnMut(&K) -> T + Clone + Send) -> impl FnMut() -> f64 {
+    // It lives on between rounds, as a server's workers do.
+    static OTHER: LazyLock<ThreadPool> = LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+    move || {
+        let start = Barrier::new(reads.len());
+        let timed = |keys: &[K], mut read| {
+            start.wait();
+            nanos_each(keys.len(), || read_all(keys, &mut read))
+        };
+        let mut nanos = [0.0; 2];
+        let [here, there] = &mut nanos;
+        OTHER.in_place_scope(|scope| {
+            if let Some(keys) = reads.get(1) {
+                let (read, timed, runtime) = (read.clone(), &timed, Handle::try_current().ok());
+                scope.spawn(move |_| {
+                    let _runtime = runtime.as_ref().map(Handle::enter);
+                    *there = timed(keys, read);
+                });
+            }
+            *here = timed(&reads[0], read.clone());
+        });
+        nanos.iter().sum::<f64>() / reads.len() as f64
+    }
+}
+
+fn read_all<K, T>(keys: &[K], read: &mut impl FnMut(&K) -> T) {
+    keys.iter().for_each(|key| drop(black_box(read(key))));
 }

@@ -29,6 +29,13 @@ impl<V> ResponseFuture<V> {
         Self::waiting(Box::pin(future))
     }
 
+    /// Takes the answer of a local hit. Unlike polling, this starts no load.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn take_hit(&mut self) -> Option<Outcome<V>> {
+        self.ready.take()
+    }
+
     #[inline]
     pub(crate) fn waiting(future: BoxFuture<'static, Outcome<V>>) -> Self {
         Self { ready: None, waiting: Some(future) }

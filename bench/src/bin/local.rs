@@ -3,16 +3,18 @@
 use std::convert::Infallible;
 use std::future::ready;
 use std::hint::black_box;
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 use pingora_memory_cache::MemoryCache;
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use tokio::runtime::Handle;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
-use tower_levee::{BloomGuardLayer, Key, Keyspace, Levee, LocalHotCacheLayer, SingleflightLayer, lookup_fn};
-use tower_levee_bench::{Race, nanos_each, now, runtime, selected, zipf};
+use tower_levee::{
+    BloomGuardLayer, CircuitBreakerLayer, Key, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer,
+    SingleflightLayer, lookup_fn,
+};
+use tower_levee_bench::{Race, nanos_each, now, on_threads, runtime, selected, zipf};
 
 const TTL: Duration = Duration::from_secs(3_600);
 const READS: usize = 300_000;
@@ -23,31 +25,6 @@ const VALUE: Value = [7; 4];
 
 fn found<K>(_: K) -> std::future::Ready<Result<Option<Value>, Infallible>> {
     ready(Ok(Some(VALUE)))
-}
-
-/// Reads one list of keys on this thread and any second on `other`, and gives the mean nanoseconds per read.
-fn on_threads<K: Sync, T>(other: &ThreadPool, reads: &[Vec<K>], read: impl FnMut(&K) -> T + Clone + Send) -> impl FnMut() -> f64 {
-    move || {
-        let start = Barrier::new(reads.len());
-        let timed = |keys: &[K], mut read| {
-            start.wait();
-            nanos_each(keys.len(), || read_all(keys, &mut read))
-        };
-        let mut nanos = [0.0; 2];
-        let [here, there] = &mut nanos;
-        other.in_place_scope(|scope| {
-            if let Some(keys) = reads.get(1) {
-                let (read, timed) = (read.clone(), &timed);
-                scope.spawn(move |_| *there = timed(keys, read));
-            }
-            *here = timed(&reads[0], read.clone());
-        });
-        nanos.iter().sum::<f64>() / reads.len() as f64
-    }
-}
-
-fn read_all<K, T>(keys: &[K], read: &mut impl FnMut(&K) -> T) {
-    keys.iter().for_each(|key| drop(black_box(read(key))));
 }
 
 /// The peers take a borrowed key. A `Service` takes an owned one, so ours also pay for cloning it.
@@ -70,6 +47,8 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
         .layer(bloom)
         .layer(local.clone())
         .layer(SingleflightLayer::new(&keyspace))
+        .layer(CircuitBreakerLayer::new())
+        .layer(OriginRateLimitLayer::per_second(2_000))
         .service(lookup_fn(found::<K>));
     let full_stack = Levee::new(&keyspace, full_stack);
     let quick = quick_cache::sync::Cache::<K, (Arc<Value>, Instant)>::new(2 * entries);
@@ -82,20 +61,19 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
     keys().for_each(|key| pingora.put(&key, Arc::new(VALUE), Some(TTL)));
     keys().for_each(|key| moka.insert(key, Arc::new(VALUE)));
 
-    let other = ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     for (&shape, threads) in cases {
         let draw = |seed| zipf(if shape == "one hot key" { 1 } else { entries }, READS, seed);
         let reads: Vec<Vec<K>> = (0..threads).map(|seed| draw(seed as u64).into_iter().map(key).collect()).collect();
         let (mut called, cloned) = (service.clone(), service.clone());
         let unexpired = |(_, until): &(Arc<Value>, Instant)| Instant::now() < *until;
         Race::new(job(shape, threads), "ns")
-            .ours("Service::call", on_threads(&other, &reads, move |key| now(called.call(key.clone()))))
-            .ours("oneshot on a clone", on_threads(&other, &reads, move |key| now(cloned.clone().oneshot(key.clone()))))
-            .ours("Levee::get", on_threads(&other, &reads, |key| now(levee.get(key.clone()))))
-            .ours("Levee::get, full stack", on_threads(&other, &reads, |key| now(full_stack.get(key.clone()))))
-            .peer("quick_cache and a TTL check", on_threads(&other, &reads, |key| quick.get(key).filter(unexpired)))
-            .peer("pingora-memory-cache", on_threads(&other, &reads, |key| pingora.get(key)))
-            .peer("moka::sync", on_threads(&other, &reads, |key| moka.get(key)))
+            .ours("Service::call", on_threads(&reads, move |key| now(called.call(key.clone()))))
+            .ours("oneshot on a clone", on_threads(&reads, move |key| now(cloned.clone().oneshot(key.clone()))))
+            .ours("Levee::get", on_threads(&reads, |key| now(levee.get(key.clone()))))
+            .ours("Levee::get, full stack", on_threads(&reads, |key| now(full_stack.get(key.clone()))))
+            .peer("quick_cache and a TTL check", on_threads(&reads, |key| quick.get(key).filter(unexpired)))
+            .peer("pingora-memory-cache", on_threads(&reads, |key| pingora.get(key)))
+            .peer("moka::sync", on_threads(&reads, |key| moka.get(key)))
             .run();
     }
     assert_eq!(local.stats().misses, entries as u64, "every timed read was a hit");
