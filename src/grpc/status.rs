@@ -1,8 +1,9 @@
-//! Turns an [`Error`] into a gRPC status.
+//! Reads a gRPC status, and makes one from an [`Error`].
 
 use std::sync::Arc;
 
-use tonic::Status;
+use http::HeaderMap;
+use tonic::{Code, Status};
 
 use crate::http::RespondLayer;
 use crate::{Error, ErrorKind};
@@ -32,4 +33,14 @@ impl From<Error> for Status {
         status.set_source(Arc::new(error));
         status
     }
+}
+
+/// The status in a response's headers or trailers.
+pub(super) fn code_in(fields: &HeaderMap) -> Option<Code> {
+    fields.get("grpc-status").map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// Whether `code` says that the server is unwell, and not that the call was wrong.
+pub(super) fn is_server_fault(code: Code) -> bool {
+    matches!(code, Code::Unknown | Code::DeadlineExceeded | Code::Internal | Code::Unavailable | Code::DataLoss)
 }

@@ -1,0 +1,81 @@
+//! One load: calls the method, and shares its response only after `grpc-status: 0`.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::request::Parts;
+use http::{HeaderName, Request};
+use http_body_util::Full;
+use tonic::Code;
+use tonic::body::Body;
+
+use super::service::Route;
+use super::status::{code_in, is_server_fault};
+use crate::cached::Outcome;
+use crate::http::directives::Directives;
+use crate::http::origin::Reply;
+use crate::http::sharing::{Label, Leader, Load, Terms};
+use crate::http::{HttpService, StoredResponse};
+use crate::{Cached, Key};
+
+/// The way to the origin for one call.
+pub(super) struct Fetch<S, K> {
+    pub(super) route: Arc<Route<S, K>>,
+    /// The call's whole body.
+    pub(super) framed: Bytes,
+}
+
+impl<S: HttpService<Body>, K: Key> Load for Fetch<S, K> {
+    fn load(&self, leader: Leader, _: Option<Cached<StoredResponse>>) -> BoxFuture<'static, Outcome<StoredResponse>> {
+        self.clone().run(leader).boxed()
+    }
+}
+
+impl<S: HttpService<Body>, K: Key> Fetch<S, K> {
+    pub(super) fn body(&self) -> Body {
+        Body::new(Full::new(self.framed.clone()))
+    }
+
+    pub(super) fn send(&self, head: Parts) -> BoxFuture<'static, Reply> {
+        self.route.inner.send(Request::from_parts(head, self.body()))
+    }
+
+    async fn run(self, mut leader: Leader) -> Outcome<StoredResponse> {
+        let cache = &self.route.cache;
+        let mut head = leader.question.head.clone();
+        // The load is for every waiter, so one caller's deadline must not cut it short.
+        head.headers.remove("grpc-timeout");
+        let response = self.send(head).await?;
+
+        let (status, headers) = (response.status(), response.headers());
+        let said = Directives::of(headers);
+        let early_code = code_in(headers);
+        if status.is_server_error() || early_code.is_some_and(is_server_fault) {
+            return leader.fail(response);
+        } else if status != 200 || early_code.is_some() || said.no_cache || said.forbid_sharing(headers) {
+            return leader.keep(response);
+        }
+        let captured = match leader.capture(response, cache.limits, cache.responses.keyspace.timeout()).await {
+            Ok(captured) => captured,
+            Err(response) => return leader.keep(response),
+        };
+        match captured.trailers.as_ref().and_then(code_in) {
+            Some(Code::Ok) => {
+                let compressed = captured.head.headers.get("grpc-encoding").is_some_and(|name| name != "identity");
+                let vary = compressed.then(|| HeaderName::from_static("grpc-accept-encoding"));
+                let terms = Terms { lifetime: said.s_maxage.or(said.max_age), ..Terms::default() };
+                leader.share(captured, vary.as_slice(), terms, Label::Miss)
+            }
+            Some(code) if !is_server_fault(code) => leader.keep(captured.into_response()),
+            _ => leader.fail(captured.into_response()),
+        }
+    }
+}
+
+impl<S, K> Clone for Fetch<S, K> {
+    fn clone(&self) -> Self {
+        Self { route: self.route.clone(), framed: self.framed.clone() }
+    }
+}

@@ -1,0 +1,133 @@
+//! Which responses may be shared, for how long, and with whom.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, VARY};
+use http::{HeaderMap, HeaderName, StatusCode, request, response};
+
+use super::directives::{Directives, seconds};
+use super::fields::{self, CREDENTIALS};
+use super::sharing::{StoredResponse, Terms};
+use crate::Cached;
+
+/// A missing page is soon there, and nothing need invalidate its URI when it is made.
+const MISSING_LIFETIME: Duration = Duration::from_secs(5);
+const LONGEST_GUESS: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Debug)]
+pub(super) struct Policy {
+    pub(super) rfc_9111: bool,
+    pub(super) public: bool,
+    pub(super) allow_credentials: bool,
+    pub(super) credentials: Vec<HeaderName>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { rfc_9111: false, public: false, allow_credentials: false, credentials: CREDENTIALS.into() }
+    }
+}
+
+impl Policy {
+    /// Whether a request with this field must go round the cache.
+    #[inline]
+    pub(super) fn is_bypassed_by(&self, name: &HeaderName) -> bool {
+        let governed_by_rfc = || self.rfc_9111 && CREDENTIALS[..2].contains(name);
+        self.credentials.contains(name) && !self.allow_credentials && !governed_by_rfc()
+    }
+
+    /// The terms on which `response` may be stored or given to a waiter, if at all. It took `delay` to come.
+    pub(super) fn terms(&self, request: &request::Parts, response: &response::Parts, delay: Duration) -> Option<Terms> {
+        let (status, headers) = (response.status, &response.headers);
+        let said = Directives::of(headers);
+        let for_everyone = said.public || said.s_maxage.is_some() || self.public;
+        let despite_authorization = for_everyone || said.must_revalidate;
+        let invited = match self.rfc_9111 {
+            true => despite_authorization || !request.headers.contains_key(AUTHORIZATION),
+            false => for_everyone && !status.is_server_error(),
+        };
+        let understood = !said.must_understand || status.canonical_reason().is_some();
+        if !invited || !understood || !is_whole(response) || said.forbid_sharing(headers) {
+            return None;
+        }
+
+        let now = SystemTime::now();
+        let date = fields::date(headers, DATE).unwrap_or(now);
+        let lifetime = match stated_lifetime(&said, headers, date) {
+            Some(stated) => Some(stated),
+            None if is_cacheable_by_default(status) || (self.rfc_9111 && said.public) => self.guess(response, date),
+            None => return None,
+        };
+        let never_stale = said.must_revalidate || said.proxy_revalidate || said.no_cache;
+        let unstated_window = (self.rfc_9111 && said.s_maxage.is_some()).then_some(Duration::ZERO);
+        let window =
+            |stated: Option<Duration>| if never_stale { Some(Duration::ZERO) } else { stated.or(unstated_window) };
+        let terms = Terms {
+            initial_age: initial_age(headers, now.duration_since(date).unwrap_or_default(), delay),
+            lifetime: if said.no_cache { Some(Duration::ZERO) } else { lifetime },
+            stale_while_revalidate: window(said.stale_while_revalidate),
+            stale_if_error: window(said.stale_if_error),
+            has_validator: headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED),
+            despite_authorization,
+        };
+        terms.is_worth_storing().then_some(terms)
+    }
+
+    /// The request fields that `response` varies on. `None` if that rules out sharing it: it varies
+    /// on everything, or on a credential, which would have to be stored with it.
+    pub(super) fn vary(&self, request: &request::Parts, response: &response::Parts) -> Option<Vec<HeaderName>> {
+        let is_secret = |name: &HeaderName| self.credentials.contains(name) && request.headers.contains_key(name);
+        let names = fields::members(&response.headers, VARY).map(|name| HeaderName::from_bytes(name).ok());
+        names.map(|name| name.filter(|name| name != "*" && !is_secret(name))).collect()
+    }
+
+    /// Whether the request itself is content with a response that the keyed stack found for it.
+    #[inline]
+    pub(super) fn accepts(&self, request: &HeaderMap, stored: &Cached<StoredResponse>) -> bool {
+        if !self.rfc_9111 {
+            return true;
+        }
+        let (asked, terms, age) = (Directives::of(request), &stored.terms, StoredResponse::age(stored));
+        (terms.despite_authorization || !request.contains_key(AUTHORIZATION))
+            && asked.max_age.is_none_or(|most| age <= most)
+            && asked.min_fresh.zip(terms.lifetime).is_none_or(|(least, lifetime)| age + least <= lifetime)
+    }
+
+    /// The lifetime of a response that states none. `None` leaves it to the caches' TTLs.
+    fn guess(&self, response: &response::Parts, date: SystemTime) -> Option<Duration> {
+        if self.rfc_9111 && !self.public {
+            let unchanged_for =
+                fields::date(&response.headers, LAST_MODIFIED).and_then(|at| date.duration_since(at).ok());
+            return Some((unchanged_for.unwrap_or_default() / 10).min(LONGEST_GUESS));
+        }
+        response.status.is_client_error().then_some(MISSING_LIFETIME)
+    }
+}
+
+/// Whether the response is all of a resource, and not a piece, a stream, an upgrade or a verdict on one request.
+fn is_whole(response: &response::Parts) -> bool {
+    let is_stream = |media_type| fields::starts_with(&response.headers, CONTENT_TYPE, media_type);
+    !matches!(response.status.as_u16(), ..200 | 206 | 304 | 412 | 416 | 428 | 429 | 431 | 511)
+        && !is_stream("text/event-stream")
+        && !is_stream("multipart/x-mixed-replace")
+}
+
+/// RFC 9110 §15.1.
+fn is_cacheable_by_default(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+}
+
+/// RFC 9111 §4.2.1. An `Expires` that is not a date has passed.
+fn stated_lifetime(said: &Directives, headers: &HeaderMap, date: SystemTime) -> Option<Duration> {
+    let until_expiry =
+        || fields::date(headers, EXPIRES).and_then(|at| at.duration_since(date).ok()).unwrap_or_default();
+    said.s_maxage.or(said.max_age).or_else(|| headers.contains_key(EXPIRES).then(until_expiry))
+}
+
+/// RFC 9111 §4.2.3, except that the delay counts only for a response from another cache. A handler
+/// that is slower than its own `max-age` would otherwise never be shielded.
+fn initial_age(headers: &HeaderMap, since_date: Duration, delay: Duration) -> Duration {
+    let stated = fields::members(headers, AGE).next().and_then(seconds);
+    // `Date` is rounded down, so the fraction is no evidence of age.
+    stated.map_or(Duration::ZERO, |age| age + delay).max(Duration::from_secs(since_date.as_secs()))
+}

@@ -1,0 +1,215 @@
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{fmt, future, mem};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
+use http::request::Parts;
+use http::{Method, Request, Response};
+use http_body::Body;
+use tower::Service;
+
+use super::conditional::{self, CONDITIONS};
+use super::directives::Directives;
+use super::fetch::Fetch;
+use super::layer::Cache;
+use super::origin::Reply;
+use super::sharing::{Exchange, Found, Label, Lookup, Question, StoredResponse};
+use super::{HttpService, ResponseBody, UriKey, write};
+use crate::{Cached, Error, Key};
+
+/// The service of [`HttpCacheLayer`](super::HttpCacheLayer).
+pub struct HttpCache<S, K = UriKey>(pub(super) Arc<Route<S, K>>);
+
+pub(super) struct Route<S, K> {
+    pub(super) inner: S,
+    pub(super) cache: Arc<Cache<K>>,
+}
+
+/// What becomes of a request.
+enum Course<K> {
+    LookUp {
+        key: K,
+        conditional: bool,
+    },
+    Bypass,
+    Write,
+    /// It wants a stored response or none, and there is none.
+    Refuse,
+}
+
+impl<S, K, B> Service<Request<B>> for HttpCache<S, K>
+where
+    S: HttpService<B>,
+    K: Key,
+    B: Body + Default + Send + 'static,
+{
+    type Response = Response<ResponseBody>;
+    type Error = Error;
+    type Future = ResponseFuture<S, K, B>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let Route { inner, cache } = &*self.0;
+        let (head, body) = request.into_parts();
+        let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
+        ResponseFuture(match cache.course(&head, has_body) {
+            Course::LookUp { key, conditional } => {
+                let question = Question { scope: cache.scope_of(&head), head };
+                State::Unpolled {
+                    exchange: Exchange::new(key, question, Fetch(self.0.clone(), PhantomData)),
+                    conditional,
+                }
+            }
+            Course::Bypass => {
+                let (cache, reply) = (cache.clone(), inner.send(Request::from_parts(head, body)));
+                State::Waiting(async move { cache.responses.pass(reply.await?, Label::Bypass) }.boxed())
+            }
+            Course::Write => {
+                let reply = inner.send(Request::from_parts(head.clone(), body));
+                State::Waiting(write::write(cache.clone(), head, reply).boxed())
+            }
+            Course::Refuse => State::Waiting(future::ready(Err(Error::timeout())).boxed()),
+        })
+    }
+}
+
+impl<K: Key> Cache<K> {
+    #[inline]
+    fn course(&self, head: &Parts, has_body: bool) -> Course<K> {
+        if head.method != Method::GET && head.method != Method::HEAD {
+            return if head.method.is_safe() || head.method == Method::CONNECT {
+                Course::Bypass
+            } else {
+                Course::Write
+            };
+        }
+        let (mut conditional, mut ranged) = (false, false);
+        for (name, value) in &head.headers {
+            let bypasses = match *name {
+                // A server is free to ignore this offer, which some clients make with every request.
+                UPGRADE => value != "h2c",
+                ACCEPT => value == "text/event-stream",
+                IF_MATCH | IF_UNMODIFIED_SINCE => true,
+                _ => self.policy.is_bypassed_by(name),
+            };
+            if bypasses {
+                return Course::Bypass;
+            }
+            conditional |= CONDITIONS.contains(name);
+            ranged |= name == RANGE;
+        }
+        let Some(key) = self.key_of(head).filter(|_| !has_body) else { return Course::Bypass };
+        let held = || self.responses.keyspace.peek(&key);
+        if self.policy.rfc_9111 {
+            let asked = Directives::of(&head.headers);
+            let question = || Question { scope: self.scope_of(head), head: head.clone() };
+            let serves = |stored: Cached<StoredResponse>| {
+                stored.terms.lifetime.is_none_or(|lifetime| StoredResponse::age(&stored) < lifetime)
+                    && stored.answers(&question())
+                    && self.policy.accepts(&head.headers, &stored)
+            };
+            if asked.only_if_cached && !held().is_some_and(serves) {
+                return Course::Refuse;
+            } else if asked.no_store || asked.no_cache {
+                return Course::Bypass;
+            }
+        }
+        // Part of a resource is not worth fetching all of it, which may be too large to store.
+        if ranged && held().is_none() { Course::Bypass } else { Course::LookUp { key, conditional } }
+    }
+
+    #[inline]
+    fn reuse(&self, head: &Parts, stored: &Cached<StoredResponse>, conditional: bool) -> Response<ResponseBody> {
+        let mut response = self.responses.reuse(stored);
+        let is_head = head.method == Method::HEAD;
+        if is_head {
+            *response.body_mut() = ResponseBody::default();
+        }
+        if conditional {
+            conditional::narrow(&head.headers, &mut response, (!is_head).then(|| stored.body()));
+        }
+        response
+    }
+}
+
+/// The future of [`HttpCache`]. A load that it has started or joined goes on when it is dropped.
+#[must_use = "futures do nothing unless polled"]
+pub struct ResponseFuture<S, K, B>(State<S, K, B>);
+
+enum State<S, K, B> {
+    Unpolled { exchange: Arc<Exchange<K, Fetch<S, K, B>>>, conditional: bool },
+    Waiting(BoxFuture<'static, Reply>),
+    Finished,
+}
+
+impl<S: HttpService<B>, K: Key, B: Default + 'static> Future for ResponseFuture<S, K, B> {
+    type Output = Result<Response<ResponseBody>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
+        let mut reply = match mem::replace(&mut self.0, State::Finished) {
+            State::Unpolled { exchange, conditional } => {
+                let (cache, head) = (&exchange.loader.0.cache, &exchange.question.head);
+                let lookup = cache.responses.start(exchange.clone());
+                if let Some(stored) = lookup.hit(&exchange)
+                    && cache.policy.accepts(&head.headers, stored)
+                {
+                    return Poll::Ready(Ok(cache.reuse(head, stored, conditional)));
+                }
+                finish(exchange, lookup, conditional).boxed()
+            }
+            State::Waiting(reply) => reply,
+            State::Finished => panic!("ResponseFuture polled after completion"),
+        };
+        let polled = reply.poll_unpin(cx);
+        self.0 = State::Waiting(reply);
+        polled
+    }
+}
+
+async fn finish<S: HttpService<B>, K: Key, B: Default + 'static>(
+    exchange: Arc<Exchange<K, Fetch<S, K, B>>>,
+    lookup: Lookup,
+    conditional: bool,
+) -> Reply {
+    let (cache, head) = (&exchange.loader.0.cache, &exchange.question.head);
+    match cache.responses.find(&exchange, lookup).await? {
+        Found::Shared(stored) if cache.policy.accepts(&head.headers, &stored) => {
+            return Ok(cache.reuse(head, &stored, conditional));
+        }
+        Found::Own(mut response, label) => {
+            conditional::narrow(&head.headers, &mut response, None);
+            return cache.responses.pass(response, label);
+        }
+        _ => {}
+    }
+    cache.responses.pass(exchange.loader.send(head.clone()).await?, Label::Unshared)
+}
+
+impl<S, K> Clone for HttpCache<S, K> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: fmt::Debug, K> fmt::Debug for HttpCache<S, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpCache").field("inner", &self.0.inner).finish_non_exhaustive()
+    }
+}
+
+impl<S, K, B> fmt::Debug for ResponseFuture<S, K, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,62 @@
+//! Which of the requests with one key a response answers.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::header::{ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde::{Deserialize, Serialize};
+
+use super::Question;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Selector {
+    scope: Bytes,
+    /// An answer to HEAD is no answer to GET.
+    head_only: bool,
+    /// The request's value for each field that the response varies on.
+    fields: Vec<(String, Option<Bytes>)>,
+}
+
+impl Selector {
+    pub(super) fn new<'a>(question: &Question, vary: impl IntoIterator<Item = &'a str>) -> Self {
+        let value = |name| normalised(&question.head.headers, name).map(|value| Bytes::copy_from_slice(&value));
+        Self {
+            scope: question.scope.clone(),
+            head_only: question.head.method == Method::HEAD,
+            fields: vary.into_iter().map(|name| (name.to_owned(), value(name))).collect(),
+        }
+    }
+
+    /// What a response that varies like this one would select, if it answered `question`.
+    pub(super) fn for_another(&self, question: &Question) -> Self {
+        Self::new(question, self.fields.iter().map(|(name, _)| name.as_str()))
+    }
+
+    #[inline]
+    pub(super) fn selects(&self, Question { head, scope }: &Question) -> bool {
+        (!self.head_only || head.method == Method::HEAD)
+            && self.scope == scope
+            && self.fields.iter().all(|(name, value)| normalised(&head.headers, name).as_deref() == value.as_deref())
+    }
+
+    pub(super) fn size(&self) -> usize {
+        let field_size = |(name, value): &(String, Option<Bytes>)| name.len() + value.as_ref().map_or(0, Bytes::len);
+        self.scope.len() + self.fields.iter().map(field_size).sum::<usize>()
+    }
+}
+
+/// A field's lines as one, without the differences that are known to mean nothing (RFC 9111 §4.1).
+fn normalised<'a>(headers: &'a HeaderMap, name: &str) -> Option<Cow<'a, [u8]>> {
+    const TOKEN_LISTS: [HeaderName; 3] = [ACCEPT_ENCODING, ACCEPT_LANGUAGE, ACCEPT_CHARSET];
+    let lines = headers.get_all(name).into_iter().map(HeaderValue::as_bytes).map(Cow::Borrowed);
+    let mut value = lines.reduce(|mut joined, line| {
+        joined.to_mut().extend(b", ".iter().chain(&*line));
+        joined
+    })?;
+    if TOKEN_LISTS.iter().any(|list| list.as_str() == name) {
+        value.to_mut().retain(|byte| !byte.is_ascii_whitespace());
+        value.to_mut().make_ascii_lowercase();
+    }
+    Some(value)
+}

@@ -1,0 +1,131 @@
+//! A response as the keyed layers hold it.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::AGE;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::capture::Captured;
+use super::label::{Label, age_value};
+use super::selector::Selector;
+use super::{Question, Terms, wire};
+use crate::Cached;
+use crate::http::{ResponseBody, remove_hop_by_hop};
+
+/// A whole response, and the terms on which it may be reused: the value of an adapter's keyspace.
+///
+/// It is a serde type, so the keyed stack may hold a Redis cache. Of the request it keeps only the
+/// fields named in `Vary`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StoredResponse {
+    #[serde(with = "wire::status")]
+    status: StatusCode,
+    /// As a hit sends them, `Age` and `Cache-Status` included, so that a hit adds no field.
+    #[serde(with = "wire::headers")]
+    headers: HeaderMap,
+    body: Bytes,
+    #[serde(with = "wire::headers")]
+    trailers: HeaderMap,
+    pub(crate) terms: Terms,
+    pub(super) selector: Selector,
+    /// Names this load. The key's other variants are filed under it, and so go when it does.
+    /// `None` marks a load whose response was for its leader alone.
+    pub(super) generation: Option<u64>,
+}
+
+impl StoredResponse {
+    /// Roughly the bytes of memory that it takes, for
+    /// [`capacity_by_weight`](crate::LocalHotCacheLayer::capacity_by_weight).
+    pub fn size(&self) -> usize {
+        let field_size = |(name, value): (&HeaderName, &HeaderValue)| {
+            size_of::<(HeaderName, HeaderValue)>() + name.as_str().len() + value.len()
+        };
+        let fields: usize = self.headers.iter().chain(&self.trailers).map(field_size).sum();
+        size_of::<Self>() + fields + self.body.len() + self.selector.size()
+    }
+
+    pub(super) fn new(captured: &Captured, question: &Question, vary: &[HeaderName], terms: Terms) -> Self {
+        let mut headers = detached(&captured.head.headers);
+        remove_hop_by_hop(&mut headers);
+        headers.insert(AGE, age_value(terms.initial_age));
+        Label::Hit.append_to(&mut headers);
+        Self {
+            status: captured.head.status,
+            headers,
+            body: captured.data.clone(),
+            trailers: captured.trailers.as_ref().map(detached).unwrap_or_default(),
+            terms,
+            selector: Selector::new(question, vary.iter().map(HeaderName::as_str)),
+            generation: Some(fastrand::u64(..)),
+        }
+    }
+
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    pub(crate) fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    #[inline]
+    pub(crate) fn answers(&self, question: &Question) -> bool {
+        self.selector.selects(question)
+    }
+
+    #[inline]
+    pub(crate) fn age(this: &Cached<Self>) -> Duration {
+        this.terms.initial_age.saturating_add(Cached::age(this))
+    }
+
+    /// The response for a caller that did not load it.
+    #[inline]
+    pub(super) fn reused(this: &Cached<Self>, label: Label) -> Response<ResponseBody> {
+        let mut response = this.response();
+        let age = Self::age(this);
+        if age.as_secs() != this.terms.initial_age.as_secs()
+            && let Some(field) = response.headers_mut().get_mut(AGE)
+        {
+            *field = age_value(age);
+        }
+        if label != Label::Hit {
+            Label::remove_from(response.headers_mut());
+            label.append_to(response.headers_mut());
+        }
+        response
+    }
+
+    /// The response without this cache's label.
+    pub(crate) fn as_received(&self) -> Response<ResponseBody> {
+        let mut response = self.response();
+        Label::remove_from(response.headers_mut());
+        response
+    }
+
+    #[inline]
+    fn response(&self) -> Response<ResponseBody> {
+        let trailers = (!self.trailers.is_empty()).then(|| self.trailers.clone());
+        let mut response = Response::new(ResponseBody::whole(self.body.clone(), trailers));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = self.headers.clone();
+        response
+    }
+}
+
+/// A copy that keeps no connection's read buffer alive.
+fn detached(headers: &HeaderMap) -> HeaderMap {
+    let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+    headers.iter().map(|(name, value)| (name.clone(), copy(value))).collect()
+}
+
+impl fmt::Debug for StoredResponse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoredResponse")
+            .field("status", &self.status)
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

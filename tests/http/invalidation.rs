@@ -1,0 +1,107 @@
+//! Unsafe methods, and the keyspace.
+
+use axum::response::IntoResponse;
+use http::{Method, StatusCode};
+use tower_levee::http::UriKey;
+
+use crate::site::*;
+
+const VARIANTS: &[(&str, Fields)] = &[("/a/b", &[("x-theme", "dark")]), ("/a/b", &[("x-theme", "light")])];
+
+/// Its GETs vary, and a write answers with the status and `Location` that it is sent.
+async fn site() -> Site {
+    let (app, _) = app(cache().public(), async |call, request| {
+        let field = |name| request.headers().get(name).map(|value| value.to_str().unwrap().to_owned());
+        match field("x-status") {
+            None => numbered(call, &[("vary", "x-theme")]),
+            Some(status) => {
+                (status.parse::<StatusCode>().unwrap(), field("x-location").map(|to| [("location", to)]), ())
+                    .into_response()
+            }
+        }
+    });
+    let site = Site::serve(app).await;
+    assert_eq!(site.bodies(VARIANTS).await, "1 2");
+    site
+}
+
+#[tokio::test]
+async fn a_successful_unsafe_method_invalidates_all_variants() {
+    for (method, status, bodies) in [
+        ("POST", "200", "4 5"),
+        ("PUT", "204", "4 5"),
+        ("DELETE", "303", "4 5"),
+        ("PATCH", "200", "4 5"),
+        ("POST", "403", "1 2"),
+        ("OPTIONS", "200", "1 2"),
+    ] {
+        let site = site().await;
+        site.send(&format!("{method} /a/b"), &[("x-status", status), ("authorization", "admin")]).await;
+        assert_eq!(site.bodies(VARIANTS).await, bodies, "{method} {status}");
+    }
+}
+
+#[tokio::test]
+async fn it_also_invalidates_its_location_on_the_same_host() {
+    for (location, bodies) in [
+        ("/a/b", "4 5"),
+        ("b#top", "4 5"),
+        ("../a/./b", "4 5"),
+        ("https://SHOP.test:443/a/b", "4 5"),
+        ("//shop.test/a/b", "4 5"),
+        ("http://other.test/a/b", "1 2"),
+        ("/a/b?c", "1 2"),
+    ] {
+        let site = site().await;
+        site.send("POST /a/new", &[("x-status", "201"), ("x-location", location)]).await;
+        assert_eq!(site.bodies(VARIANTS).await, bodies, "{location}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_client_left_invalidates() {
+    let (app, _) = app(cache().public(), async |call, request| {
+        if request.method() == Method::POST {
+            pass(1.0).await;
+        }
+        call.to_string()
+    });
+    let site = Site::InProcess(app);
+    site.get("/").await;
+    tokio::select! {
+        _ = site.send("POST /", &[]) => panic!("the write takes a second"),
+        () = pass(0.5) => {}
+    }
+    assert_eq!(site.get("/").await.body, "3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_load_that_began_before_an_invalidation_is_not_stored() {
+    for slow_call in [1, 2] {
+        let pages = Pages::new();
+        let (app, _) = app(pages.layer().public(), async move |call, _| {
+            pass(if call == slow_call { 1.0 } else { 0.0 }).await;
+            numbered(call, &[("vary", "x-theme")])
+        });
+        let site = Site::InProcess(app);
+        tokio::join!(site.bodies(&VARIANTS[..slow_call]), async {
+            pass(0.5).await;
+            pages.keyspace.invalidate(&UriKey::from(&"http://shop.test/a/b".parse().unwrap())).await.unwrap();
+        });
+        assert_eq!(site.bodies(VARIANTS).await, format!("{} {}", slow_call + 1, slow_call + 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_invalidated_response_is_no_stale_fallback() {
+    let pages = Pages::new();
+    let (app, _) = app(pages.layer(), async |call, _| match call {
+        1 => numbered(call, &[("cache-control", "s-maxage=1, stale-if-error=60, stale-while-revalidate=60")]),
+        _ => StatusCode::BAD_GATEWAY.into_response(),
+    });
+    let site = Site::InProcess(app);
+    site.get("/").await;
+    pass(2.0).await;
+    pages.keyspace.clear().await.unwrap();
+    assert_eq!(site.get("/").await.status, 502);
+}

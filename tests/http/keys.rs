@@ -1,0 +1,84 @@
+//! Different requests never have one entry.
+
+use axum::Router;
+use axum::routing::get;
+use tower::ServiceBuilder;
+use tower_levee::http::{HttpCacheLayer, RespondLayer};
+use tower_levee::{Keyspace, LocalHotCacheLayer};
+
+use crate::site::*;
+
+#[tokio::test]
+async fn nested_routers_do_not_collide() {
+    let layers = ServiceBuilder::new().layer(RespondLayer::http()).layer(cache().public());
+    let nested = |body: &'static str| Router::new().route("/x", get(async move || body).route_layer(layers.clone()));
+    let site = Site::serve(Router::new().nest("/a", nested("a")).nest("/b", nested("b"))).await;
+    assert_eq!(site.bodies(&[("/a/x", &[]), ("/b/x", &[]), ("/a/x", &[])]).await, "a b a");
+    assert_eq!(site.get("/b/x").await.header("cache-status"), "levee; hit");
+}
+
+#[tokio::test]
+async fn queries_and_hosts_are_told_apart() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    assert_eq!(site.bodies(&[("/?p=q%3Dr", &[]), ("/?p%3Dq=r", &[]), ("/?", &[]), ("/", &[])]).await, "1 2 3 4");
+    let hosts: &[(&str, Fields)] = &[
+        ("/", &[("host", "other.test")]),
+        ("/", &[("host", "shop.test:8080")]),
+        ("/", &[("host", "SHOP.test:80")]),
+        ("http://shop.test", &[]),
+    ];
+    assert_eq!(site.bodies(hosts).await, "5 6 4 4");
+}
+
+#[tokio::test]
+async fn a_request_that_is_unclear_about_its_host_fills_nothing() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    let requests: &[(&str, Fields)] = &[
+        ("/b", &[("host", "shop.test/a")]),
+        ("http://shop.test/a/b", &[("host", "other.test")]),
+        ("/a/b", &[("host", "shop.test"), ("host", "other.test")]),
+        ("/a/b", &[]),
+    ];
+    assert_eq!(site.bodies(requests).await, "1 2 3 4");
+}
+
+#[tokio::test]
+async fn a_very_long_uri_bypasses() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    assert_eq!(site.get(&"/a".repeat(5_000)).await.header("cache-status"), "levee; fwd=bypass");
+}
+
+#[tokio::test]
+async fn a_get_after_a_head_has_a_body() {
+    let layers = ServiceBuilder::new().layer(RespondLayer::http()).layer(cache().public());
+    let route = get(async || "page").head(async || ()).route_layer(layers);
+    let site = Site::serve(Router::new().route("/", route)).await;
+    site.send("HEAD /", &[]).await;
+    assert_eq!(site.send("HEAD /", &[]).await.header("cache-status"), "levee; hit");
+    assert_eq!(site.get("/").await.body, "page");
+    let again = site.get("/").await;
+    assert_eq!((&*again.body, again.header("cache-status")), ("page", "levee; hit"));
+}
+
+#[tokio::test]
+async fn a_head_after_a_get_is_a_hit_with_its_length() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    site.get("/").await;
+    let head = site.send("HEAD /", &[]).await;
+    assert_eq!((&*head.body, head.header("content-length"), head.header("cache-status")), ("", "1", "levee; hit"));
+}
+
+#[tokio::test]
+async fn a_typed_key_merges_queries_keeps_paths_apart_and_invalidates_them_all() {
+    let items = Keyspace::new("items");
+    let cache = HttpCacheLayer::with_key(&items, LocalHotCacheLayer::new(&items, TTL), |request| {
+        request.uri.path().split('/').nth(1)?.parse::<u64>().ok()
+    });
+    let site = Site::serve(counting(cache, PUBLIC)).await;
+    let requests: &[(&str, Fields)] = &[("/42", &[]), ("/42?from=mail", &[]), ("/42/reviews", &[]), ("/7", &[])];
+    assert_eq!(site.bodies(requests).await, "1 1 2 3");
+    assert_eq!(site.bodies(requests).await, "1 1 2 3");
+    items.invalidate(&42).await.unwrap();
+    assert_eq!(site.bodies(requests).await, "4 4 5 3");
+    assert_eq!(site.bodies(&[("/no-key", &[]), ("/no-key", &[])]).await, "6 7");
+}
