@@ -8,4 +8,4 @@ mod status;
 
 pub use self::key::GrpcKey;
 pub use self::layer::GrpcCacheLayer;
-pub use self::service::{GrpcCache, ResponseFuture};
+pub use self::service::GrpcCache;

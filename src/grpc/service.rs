@@ -1,11 +1,9 @@
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Method, Request, Response};
@@ -19,7 +17,7 @@ use super::layer::{Cache, Unary};
 use crate::call::caught;
 use crate::http::origin::Reply;
 use crate::http::sharing::{Exchange, Found, Label, Question, Reading};
-use crate::http::{HttpService, ResponseBody, fields};
+use crate::http::{HttpService, ResponseBody, ResponseFuture, fields};
 use crate::{Error, Key};
 
 /// A flag for compression and a 32-bit length come before each message.
@@ -51,7 +49,7 @@ where
     fn call(&mut self, request: Request<B>) -> ResponseFuture {
         let (head, body) = request.into_parts();
         let route = self.0.clone();
-        ResponseFuture(match route.cache.covers(&head) {
+        ResponseFuture::waiting(match route.cache.covers(&head) {
             true => route.look_up(head, ResponseBody::passing(body)).boxed(),
             false => route.bypass(head, Body::new(body)).boxed(),
         })
@@ -74,7 +72,7 @@ impl<S: HttpService<Body>, K: Key> Route<S, K> {
         };
         let (responses, exchange) = (&self.cache.responses, Exchange::new(key, Question { head, scope }, fetch));
         let lookup = responses.start(exchange.clone());
-        if let Some(stored) = lookup.hit(&exchange) {
+        if let Some(stored) = lookup.hit(&exchange.question.head, &exchange.question.scope) {
             return Ok(responses.reuse(stored));
         }
         // Boxed, so that a hit's future stays small.
@@ -118,18 +116,6 @@ impl<K> Cache<K> {
     }
 }
 
-/// The future of [`GrpcCache`]. A load that it has started or joined goes on when it is dropped.
-#[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture(BoxFuture<'static, Reply>);
-
-impl Future for ResponseFuture {
-    type Output = Result<Response<ResponseBody>, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
-        self.0.poll_unpin(cx)
-    }
-}
-
 impl<S, K> Clone for GrpcCache<S, K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -139,11 +125,5 @@ impl<S, K> Clone for GrpcCache<S, K> {
 impl<S: fmt::Debug, K> fmt::Debug for GrpcCache<S, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GrpcCache").field("inner", &self.0.inner).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for ResponseFuture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
 }

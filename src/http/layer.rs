@@ -2,7 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::request::Parts;
 use tower_layer::Layer;
 
@@ -149,8 +148,8 @@ impl<K> Cache<K> {
     }
 
     #[inline]
-    pub(super) fn scope_of(&self, request: &Parts) -> Bytes {
-        if self.key_has_path { Bytes::new() } else { Bytes::copy_from_slice(original_uri(request).path().as_bytes()) }
+    pub(super) fn scope_of<'a>(&self, request: &'a Parts) -> &'a [u8] {
+        if self.key_has_path { &[] } else { original_uri(request).path().as_bytes() }
     }
 }
 

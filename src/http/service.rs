@@ -1,11 +1,10 @@
 use std::marker::PhantomData;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{fmt, future, mem};
+use std::{fmt, future};
 
+use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::BoxFuture;
 use http::header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::request::Parts;
 use http::{Method, Request, Response};
@@ -18,7 +17,7 @@ use super::fetch::Fetch;
 use super::layer::Cache;
 use super::origin::Reply;
 use super::sharing::{Exchange, Found, Label, Lookup, Question, StoredResponse};
-use super::{HttpService, ResponseBody, UriKey, write};
+use super::{HttpService, ResponseBody, ResponseFuture, UriKey, write};
 use crate::{Cached, Error, Key};
 
 /// The service of [`HttpCacheLayer`](super::HttpCacheLayer).
@@ -49,7 +48,7 @@ where
 {
     type Response = Response<ResponseBody>;
     type Error = Error;
-    type Future = ResponseFuture<S, K, B>;
+    type Future = ResponseFuture;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -57,29 +56,57 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<B>) -> Self::Future {
+    fn call(&mut self, request: Request<B>) -> ResponseFuture {
         let Route { inner, cache } = &*self.0;
         let (head, body) = request.into_parts();
         let has_body = !body.is_end_stream() && body.size_hint().exact() != Some(0);
-        ResponseFuture(match cache.course(&head, has_body) {
+        ResponseFuture::waiting(match cache.course(&head, has_body) {
             Course::LookUp { key, conditional } => {
-                let question = Question { scope: cache.scope_of(&head), head };
-                State::Unpolled {
-                    exchange: Exchange::new(key, question, Fetch(self.0.clone(), PhantomData)),
-                    conditional,
+                let lookup = cache.responses.probe(key);
+                if let Some(response) = lookup.as_ref().and_then(|lookup| cache.hit(&head, lookup, conditional)) {
+                    return ResponseFuture::ready(response);
                 }
+                look_up(Fetch(self.0.clone(), PhantomData), head, lookup, conditional).boxed()
             }
             Course::Bypass => {
                 let (cache, reply) = (cache.clone(), inner.send(Request::from_parts(head, body)));
-                State::Waiting(async move { cache.responses.pass(reply.await?, Label::Bypass) }.boxed())
+                async move { cache.responses.pass(reply.await?, Label::Bypass) }.boxed()
             }
             Course::Write => {
                 let reply = inner.send(Request::from_parts(head.clone(), body));
-                State::Waiting(write::write(cache.clone(), head, reply).boxed())
+                write::write(cache.clone(), head, reply).boxed()
             }
-            Course::Refuse => State::Waiting(future::ready(Err(Error::timeout())).boxed()),
+            Course::Refuse => future::ready(Err(Error::timeout())).boxed(),
         })
     }
+}
+
+/// The long way round, for all but a plain local hit. `probed` is what the key alone found.
+async fn look_up<S: HttpService<B>, K: Key, B: Default + 'static>(
+    fetch: Fetch<S, K, B>,
+    head: Parts,
+    probed: Option<Lookup>,
+    conditional: bool,
+) -> Reply {
+    let cache = &fetch.0.cache;
+    let Some(key) = cache.key_of(&head) else { return cache.responses.pass(fetch.send(head).await?, Label::Bypass) };
+    let exchange = Exchange::new(key, cache.question(head), fetch.clone());
+    let (head, lookup) = (&exchange.question.head, probed.unwrap_or_else(|| cache.responses.start(exchange.clone())));
+    if let Some(response) = cache.hit(head, &lookup, conditional) {
+        return Ok(response);
+    }
+    // Boxed, so that a hit's future stays small.
+    match cache.responses.find(&exchange, lookup).boxed().await? {
+        Found::Shared(stored) if cache.policy.accepts(&head.headers, &stored) => {
+            return Ok(cache.reuse(head, &stored, conditional));
+        }
+        Found::Own(mut response, label) => {
+            conditional::narrow(&head.headers, &mut response, None);
+            return cache.responses.pass(response, label);
+        }
+        _ => {}
+    }
+    cache.responses.pass(fetch.send(head.clone()).await?, Label::Unshared)
 }
 
 impl<K: Key> Cache<K> {
@@ -111,7 +138,7 @@ impl<K: Key> Cache<K> {
         let held = || self.responses.keyspace.peek(&key);
         if self.policy.rfc_9111 {
             let asked = Directives::of(&head.headers);
-            let question = || Question { scope: self.scope_of(head), head: head.clone() };
+            let question = || self.question(head.clone());
             let serves = |stored: Cached<StoredResponse>| {
                 stored.terms.lifetime.is_none_or(|lifetime| StoredResponse::age(&stored) < lifetime)
                     && stored.answers(&question())
@@ -125,6 +152,16 @@ impl<K: Key> Cache<K> {
         }
         // Part of a resource is not worth fetching all of it, which may be too large to store.
         if ranged && held().is_none() { Course::Bypass } else { Course::LookUp { key, conditional } }
+    }
+
+    fn question(&self, head: Parts) -> Question {
+        Question { scope: Bytes::copy_from_slice(self.scope_of(&head)), head }
+    }
+
+    #[inline]
+    fn hit(&self, head: &Parts, lookup: &Lookup, conditional: bool) -> Option<Response<ResponseBody>> {
+        let stored = lookup.hit(head, self.scope_of(head))?;
+        self.policy.accepts(&head.headers, stored).then(|| self.reuse(head, stored, conditional))
     }
 
     #[inline]
@@ -141,60 +178,6 @@ impl<K: Key> Cache<K> {
     }
 }
 
-/// The future of [`HttpCache`]. A load that it has started or joined goes on when it is dropped.
-#[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<S, K, B>(State<S, K, B>);
-
-enum State<S, K, B> {
-    Unpolled { exchange: Arc<Exchange<K, Fetch<S, K, B>>>, conditional: bool },
-    Waiting(BoxFuture<'static, Reply>),
-    Finished,
-}
-
-impl<S: HttpService<B>, K: Key, B: Default + 'static> Future for ResponseFuture<S, K, B> {
-    type Output = Result<Response<ResponseBody>, Error>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
-        let mut reply = match mem::replace(&mut self.0, State::Finished) {
-            State::Unpolled { exchange, conditional } => {
-                let (cache, head) = (&exchange.loader.0.cache, &exchange.question.head);
-                let lookup = cache.responses.start(exchange.clone());
-                if let Some(stored) = lookup.hit(&exchange)
-                    && cache.policy.accepts(&head.headers, stored)
-                {
-                    return Poll::Ready(Ok(cache.reuse(head, stored, conditional)));
-                }
-                finish(exchange, lookup, conditional).boxed()
-            }
-            State::Waiting(reply) => reply,
-            State::Finished => panic!("ResponseFuture polled after completion"),
-        };
-        let polled = reply.poll_unpin(cx);
-        self.0 = State::Waiting(reply);
-        polled
-    }
-}
-
-async fn finish<S: HttpService<B>, K: Key, B: Default + 'static>(
-    exchange: Arc<Exchange<K, Fetch<S, K, B>>>,
-    lookup: Lookup,
-    conditional: bool,
-) -> Reply {
-    let (cache, head) = (&exchange.loader.0.cache, &exchange.question.head);
-    match cache.responses.find(&exchange, lookup).await? {
-        Found::Shared(stored) if cache.policy.accepts(&head.headers, &stored) => {
-            return Ok(cache.reuse(head, &stored, conditional));
-        }
-        Found::Own(mut response, label) => {
-            conditional::narrow(&head.headers, &mut response, None);
-            return cache.responses.pass(response, label);
-        }
-        _ => {}
-    }
-    cache.responses.pass(exchange.loader.send(head.clone()).await?, Label::Unshared)
-}
-
 impl<S, K> Clone for HttpCache<S, K> {
     #[inline]
     fn clone(&self) -> Self {
@@ -205,11 +188,5 @@ impl<S, K> Clone for HttpCache<S, K> {
 impl<S: fmt::Debug, K> fmt::Debug for HttpCache<S, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HttpCache").field("inner", &self.0.inner).finish_non_exhaustive()
-    }
-}
-
-impl<S, K, B> fmt::Debug for ResponseFuture<S, K, B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
 }

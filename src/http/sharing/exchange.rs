@@ -1,9 +1,9 @@
 //! Carries a request beside its key down the keyed stack, and its own response back up.
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
+use std::{fmt, future};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -53,21 +53,25 @@ impl<K, L: ?Sized> Exchange<K, L> {
     pub(super) fn mailbox(&self) -> &Arc<Mailbox> {
         self.mailbox.get_or_init(Arc::default)
     }
-
-    #[inline]
-    pub(super) fn may_have_led(&self) -> bool {
-        self.mailbox.get().is_some()
-    }
 }
 
 /// The request of an adapter's keyed stack: it borrows as the key, and brings the HTTP request
 /// along in case of a miss. No layer stores more than the key.
-pub struct Keyed<K>(pub(super) Arc<Exchange<K>>);
+pub struct Keyed<K>(pub(super) Carried<K>);
+
+pub(super) enum Carried<K> {
+    /// For a look-up that is dropped unless it is a local hit.
+    Key(K),
+    Request(Arc<Exchange<K>>),
+}
 
 impl<K> Borrow<K> for Keyed<K> {
     #[inline]
     fn borrow(&self) -> &K {
-        &self.0.key
+        match &self.0 {
+            Carried::Key(key) => key,
+            Carried::Request(exchange) => &exchange.key,
+        }
     }
 }
 
@@ -89,7 +93,10 @@ impl<K: Key> Service<Keyed<K>> for Forward<K> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, Keyed(exchange): Keyed<K>) -> Self::Future {
+    fn call(&mut self, request: Keyed<K>) -> Self::Future {
+        let Carried::Request(exchange) = request.0 else {
+            return Box::pin(future::ready(Err(Error::new("a key came without its request"))));
+        };
         let previous = self.0.peek(&exchange.key).filter(|previous| previous.answers(&exchange.question));
         exchange.loader.load(Leader::new(exchange.question.clone(), exchange.mailbox().clone()), previous)
     }

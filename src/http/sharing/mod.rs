@@ -10,20 +10,19 @@ mod label;
 mod leader;
 mod reading;
 mod selector;
+mod stack;
 mod stats;
 mod stored;
 mod terms;
 mod wire;
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Response;
-use tower::{BoxError, Service};
-use tower_layer::Layer;
+use http::request::Parts;
 
 pub(crate) use self::capture::Limits;
 pub(crate) use self::exchange::{Exchange, Load, Question};
@@ -34,6 +33,8 @@ use self::leader::{FailureResponse, Mail};
 #[cfg(feature = "tonic")]
 pub(crate) use self::reading::Reading;
 use self::selector::Selector;
+pub use self::stack::KeyedLayer;
+use self::stack::Stack;
 use self::stats::Counters;
 pub use self::stats::ResponseStats;
 pub use self::stored::StoredResponse;
@@ -41,43 +42,18 @@ pub(crate) use self::terms::Terms;
 use super::ResponseBody;
 use super::origin::Reply;
 use crate::cached::Outcome;
-use crate::levee::Lanes;
 use crate::{Cached, Error, Key, Keyspace, LocalHotCacheLayer, Source};
 
 const DEFAULT_VARIANT_BYTES: u64 = 32 << 20;
 const LONGEST_VARIANT_LIFE: Duration = Duration::from_secs(60 * 60);
 
-/// What the adapters take as their keyed stack. Every layer over [`Forward`] is one if it answers
-/// with `Cached<StoredResponse>`: a Bloom guard, a cache, singleflight, or a `ServiceBuilder` of them.
-#[diagnostic::on_unimplemented(note = "build each keyed layer from the same `Keyspace<K, StoredResponse>`")]
-pub trait KeyedLayer<K>:
-    Layer<
-        Forward<K>,
-        Service: Service<Keyed<K>, Response = Cached<StoredResponse>, Error: Into<BoxError>, Future: Send>
-                     + Clone
-                     + Send
-                     + 'static,
-    >
-{
-}
-
-impl<K, L: Layer<Forward<K>>> KeyedLayer<K> for L where
-    L::Service: Service<Keyed<K>, Response = Cached<StoredResponse>, Error: Into<BoxError>, Future: Send>
-        + Clone
-        + Send
-        + 'static
-{
-}
-
-/// A stack, with its type erased.
-type Stack<K> = Arc<Lanes<Keyed<K>, StoredResponse>>;
 type Variant<K> = (K, Option<u64>, Selector);
 
 #[derive(Clone)]
 pub(crate) struct Responses<K> {
     pub(crate) keyspace: Keyspace<K, StoredResponse>,
-    first: Stack<K>,
-    variants: Stack<Variant<K>>,
+    first: Arc<Stack<K>>,
+    variants: Arc<Stack<Variant<K>>>,
     counters: Arc<Counters>,
 }
 
@@ -100,7 +76,7 @@ impl<K: Key> Responses<K> {
     pub(crate) fn new(keyspace: &Keyspace<K, StoredResponse>, keyed: impl KeyedLayer<K>) -> Self {
         Self {
             keyspace: keyspace.clone(),
-            first: stack(keyspace, keyed),
+            first: Stack::new(keyspace, keyed),
             variants: variants(keyspace, DEFAULT_VARIANT_BYTES),
             counters: Arc::new(Counters::new(keyspace.name())),
         }
@@ -112,10 +88,16 @@ impl<K: Key> Responses<K> {
         self.variants = variants(&self.keyspace, bytes);
     }
 
+    /// The answer, if it can be had from the key alone. This starts no load.
+    #[inline]
+    pub(crate) fn probe(&self, key: K) -> Option<Lookup> {
+        self.first.probe(key).map(Lookup::Done)
+    }
+
     /// Call it from a future that is being polled.
     #[inline]
     pub(crate) fn start(&self, exchange: Arc<Exchange<K>>) -> Lookup {
-        Lookup::start(&self.first, exchange)
+        self.first.start(exchange)
     }
 
     /// Sees a look-up through, to the variants if need be.
@@ -130,7 +112,7 @@ impl<K: Key> Responses<K> {
             let Some(other) = found.for_another(&exchange.question) else { return Ok(found) };
             let key = (exchange.key.clone(), other.generation, other.selector.for_another(&exchange.question));
             let exchange = Exchange::new(key, exchange.question.clone(), exchange.loader.clone());
-            found = Lookup::start(&self.variants, exchange.clone()).finish(&*exchange).await?;
+            found = self.variants.start(exchange.clone()).finish(&*exchange).await?;
         }
         Ok(if found.for_another(&exchange.question).is_some() { Found::Nothing } else { found })
     }
@@ -159,33 +141,20 @@ impl<K: Key> Responses<K> {
     }
 }
 
-fn stack<K: Key>(keyspace: &Keyspace<K, StoredResponse>, keyed: impl KeyedLayer<K>) -> Stack<K> {
-    keyspace.tailor_freshness(|stored, policy| stored.terms.tailor(policy));
-    Arc::new(Lanes::new(keyed.layer(Forward(keyspace.clone()))))
-}
-
-fn variants<K: Key>(of: &Keyspace<K, StoredResponse>, bytes: u64) -> Stack<Variant<K>> {
+fn variants<K: Key>(of: &Keyspace<K, StoredResponse>, bytes: u64) -> Arc<Stack<Variant<K>>> {
     let keyspace = Keyspace::new(format!("{}.variants", of.name())).load_timeout(of.timeout());
     let weigh = |key: &Variant<K>, stored: &StoredResponse| key.2.size() + stored.size();
-    stack(&keyspace, LocalHotCacheLayer::new(&keyspace, LONGEST_VARIANT_LIFE).capacity_by_weight(bytes, weigh))
+    Stack::new(&keyspace, LocalHotCacheLayer::new(&keyspace, LONGEST_VARIANT_LIFE).capacity_by_weight(bytes, weigh))
 }
 
 impl Lookup {
-    #[inline]
-    fn start<K: Key>(stack: &Stack<K>, exchange: Arc<Exchange<K>>) -> Self {
-        let mut waiting = None;
-        // `finish` polls again, with a waker that works.
-        match stack.this_thread().start(Keyed(exchange), &mut Context::from_waker(Waker::noop()), &mut waiting) {
-            Poll::Ready(outcome) => Self::Done(outcome),
-            Poll::Pending => Self::Waiting(waiting.expect("a lane leaves the future that must wait")),
-        }
-    }
-
     /// The response, if that is all there is to this look-up.
     #[inline]
-    pub(crate) fn hit<K, L>(&self, exchange: &Exchange<K, L>) -> Option<&Cached<StoredResponse>> {
+    pub(crate) fn hit(&self, head: &Parts, scope: &[u8]) -> Option<&Cached<StoredResponse>> {
         let Self::Done(Ok(stored)) = self else { return None };
-        (!exchange.may_have_led() && is_usable(stored) && stored.answers(&exchange.question)).then_some(stored)
+        // A value straight from the origin may be this request's own, with more in the mailbox.
+        let is_hit = Cached::source(stored) != Source::Origin && is_usable(stored);
+        (is_hit && stored.selector.selects(head, scope)).then_some(stored)
     }
 
     async fn finish<K, L>(self, exchange: &Exchange<K, L>) -> Result<Found, Error> {

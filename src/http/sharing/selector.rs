@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::header::{ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 
@@ -34,9 +35,9 @@ impl Selector {
     }
 
     #[inline]
-    pub(super) fn selects(&self, Question { head, scope }: &Question) -> bool {
+    pub(super) fn selects(&self, head: &Parts, scope: &[u8]) -> bool {
         (!self.head_only || head.method == Method::HEAD)
-            && self.scope == scope
+            && ((self.scope.is_empty() && scope.is_empty()) || self.scope == scope)
             && self.fields.iter().all(|(name, value)| normalised(&head.headers, name).as_deref() == value.as_deref())
     }
 

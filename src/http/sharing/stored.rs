@@ -73,7 +73,7 @@ impl StoredResponse {
 
     #[inline]
     pub(crate) fn answers(&self, question: &Question) -> bool {
-        self.selector.selects(question)
+        self.selector.selects(&question.head, &question.scope)
     }
 
     #[inline]
