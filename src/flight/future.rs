@@ -40,14 +40,6 @@ impl<V> ResponseFuture<V> {
     pub(crate) fn waiting(future: BoxFuture<'static, Outcome<V>>) -> Self {
         Self { ready: None, waiting: Some(future) }
     }
-
-    /// Takes the answer of a local hit. Unlike polling, this starts no load.
-    #[cfg(feature = "http")]
-    #[inline]
-    pub(crate) fn take_hit(&mut self) -> Option<Outcome<V>> {
-        let Either::Left(ready) = &mut self.0 else { return None };
-        futures::FutureExt::now_or_never(ready)
-    }
 }
 
 impl<V> Future for ResponseFuture<V> {

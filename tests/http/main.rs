@@ -3,6 +3,7 @@
 mod bodies;
 mod errors;
 mod freshness;
+mod guards;
 mod invalidation;
 mod keys;
 mod rfc_9111;

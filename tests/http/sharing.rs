@@ -47,7 +47,7 @@ async fn waiters_of_an_unshareable_response_run_their_own_requests_in_parallel()
         let (app, _) = app(pages.layer(), async move |call, _| {
             match call {
                 1 => until(move || local.stats().merged == 2).await,
-                _ => drop(together.wait().await),
+                _ => _ = together.wait().await,
             }
             (StatusCode::from_u16(status).unwrap(), numbered(call, fields))
         });

@@ -1,0 +1,113 @@
+//! A cache hit through an axum route, beside the peers and a handler that returns constant bytes.
+
+use std::convert::Infallible;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::{MethodRouter, get, get_service};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use http::header::{ACCEPT, ACCEPT_ENCODING, HOST, USER_AGENT};
+use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::{BodyExt, Full};
+use tokio::runtime::Runtime;
+use tower::{Service, ServiceBuilder};
+use tower_http_cache::prelude::InMemoryBackend;
+use tower_levee::http::{HttpCacheLayer, RespondLayer};
+use tower_levee::{Keyspace, LocalHotCacheLayer};
+use tower_levee_bench::{Race, nanos_each, runtime, zipf};
+
+const REQUESTS: usize = 20_000;
+const TTL: Duration = Duration::from_secs(600);
+
+/// Counts the calls that get past a cache.
+static LOADS: AtomicUsize = AtomicUsize::new(0);
+
+fn main() {
+    for (size, pages, threads) in [(100, 1, 1), (100_000, 1, 1), (100, 1_000, 1), (100, 1, 2), (100, 1_000, 2)] {
+        let runtime = runtime(threads);
+        let uris = zipf(pages, REQUESTS, 1).into_iter().map(|id| format!("/items/{id}?view=full").parse().unwrap());
+        let uris: Arc<[Uri]> = uris.collect();
+        let body = Bytes::from(vec![b'x'; size]);
+        let contender = |route: fn(Bytes) -> MethodRouter| {
+            let app = Router::new().route("/items/{id}", route(body.clone())).with_state(());
+            let (runtime, uris) = (&runtime, uris.clone());
+            round(runtime, &app, &uris, 1, size);
+            move || {
+                let loads = LOADS.load(Relaxed);
+                let nanos = round(runtime, &app, &uris, threads, size);
+                assert_eq!(LOADS.load(Relaxed), loads, "every request must be a hit");
+                nanos
+            }
+        };
+        let medians = Race::new(format!("hit, {size} B, {pages} pages, {threads} threads"), "ns")
+            .rounds(31)
+            .ours("no cache, constant bytes", contender(|body| get(async move || body)))
+            .ours("tower-levee", contender(levee))
+            .peer("axum-response-cache", contender(axum_response_cache))
+            .peer("tower-http-cache", contender(tower_http_cache))
+            .run();
+        if let [floor, ours, one, other] = medians[..] {
+            let (ours, best) = (ours - floor, one.min(other) - floor);
+            println!("  added: {ours:.0} ns against the best peer's {best:.0} ns, a share of {:.2}", ours / best);
+        }
+    }
+}
+
+fn handler(body: Bytes) -> MethodRouter {
+    get(async move || {
+        LOADS.fetch_add(1, Relaxed);
+        body
+    })
+}
+
+fn levee(body: Bytes) -> MethodRouter {
+    let pages = Keyspace::new("pages");
+    let cache = HttpCacheLayer::new(&pages, LocalHotCacheLayer::new(&pages, TTL)).public();
+    handler(body).route_layer(ServiceBuilder::new().layer(RespondLayer::http()).layer(cache))
+}
+
+fn axum_response_cache(body: Bytes) -> MethodRouter {
+    handler(body).route_layer(axum_response_cache::CacheLayer::with_lifespan(TTL))
+}
+
+/// It needs a `Sync` body, which axum's is not, so it wraps a plain service. That spares it some of axum's work.
+fn tower_http_cache(body: Bytes) -> MethodRouter {
+    let cache = tower_http_cache::CacheLayer::builder(InMemoryBackend::new(10_000)).ttl(TTL).build();
+    let service = ServiceBuilder::new().map_err(|error| -> Infallible { panic!("{error}") }).layer(cache).service_fn(
+        move |_: Request<Body>| {
+            LOADS.fetch_add(1, Relaxed);
+            let response = Response::builder().header("content-type", "application/json");
+            std::future::ready(response.body(Full::new(body.clone())))
+        },
+    );
+    get_service(service)
+}
+
+/// The time for each request on one of `threads`, from building it to reading its body.
+fn round(runtime: &Runtime, app: &Router, uris: &Arc<[Uri]>, threads: usize, size: usize) -> f64 {
+    let client = |_| {
+        let (mut app, uris) = (app.clone(), uris.clone());
+        runtime.spawn(async move {
+            for uri in uris.iter() {
+                let Ok(mut response) = app.call(request(uri)).await;
+                let frame = response.body_mut().frame().await.unwrap().unwrap();
+                assert_eq!(black_box(frame).data_ref().unwrap().len(), size);
+            }
+        })
+    };
+    nanos_each(uris.len(), || drop(runtime.block_on(try_join_all((0..threads).map(client))).unwrap()))
+}
+
+fn request(uri: &Uri) -> Request<Body> {
+    let mut request = Request::new(Body::empty());
+    // Parsed afresh, as a server would, so that threads share no reference count.
+    *request.uri_mut() = uri.path_and_query().unwrap().as_str().parse().unwrap();
+    let fields = [(HOST, "shop.example"), (USER_AGENT, "curl/8.5.0"), (ACCEPT, "*/*"), (ACCEPT_ENCODING, "gzip, br")];
+    request.headers_mut().extend(fields.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    request
+}
