@@ -35,7 +35,6 @@ impl LoadContext {
 
     /// `current().urgency.is_live()`, without the clone.
     #[inline]
-    #[inline]
     pub(crate) fn is_live() -> bool {
         CURRENT.try_with(|context| context.urgency.is_live()).unwrap_or(true)
     }
