@@ -138,7 +138,11 @@ impl Error {
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref().copied());
-        Self::new(format!("it panicked: {}", text.unwrap_or("no message")))
+        Self::new(Panicked(text.unwrap_or("no message").to_owned()))
+    }
+
+    pub(crate) fn is_panic(&self) -> bool {
+        self.downcast_ref::<Panicked>().is_some()
     }
 
     /// Until when this absence may be remembered. `None` if it is not an absence.
@@ -159,6 +163,17 @@ impl Error {
         self.0.as_deref().unwrap_or(&ABSENT)
     }
 }
+
+#[derive(Debug)]
+struct Panicked(String);
+
+impl fmt::Display for Panicked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it panicked: {}", self.0)
+    }
+}
+
+impl StdError for Panicked {}
 
 /// Moves `value` out as a `T` if it is one, without boxing it.
 #[inline]

@@ -56,5 +56,7 @@ pub use lookup::{LookupFn, lookup_fn};
 pub use rate_limit::OriginRateLimitLayer;
 pub use singleflight::{SingleflightLayer, optional_cache};
 
+#[cfg(feature = "tonic")]
+pub use crate::grpc::{GrpcCacheLayer, GrpcErrors};
 #[cfg(feature = "http")]
-pub use crate::http::RespondLayer;
+pub use crate::http::{HttpCacheLayer, RespondLayer, ServerErrors, StoredResponse};
