@@ -8,7 +8,10 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_levee::bloom_guard::BloomGuardLayer;
 use tower_levee::fallback::{Fallback, FallbackLayer};
 use tower_levee::testing::{Origin, burst};
-use tower_levee::{Cached, Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, Source};
+use tower_levee::{
+    Cached, CircuitBreakerLayer, Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer,
+    SingleflightLayer, Source,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -131,4 +134,21 @@ fn is_send_sync_and_clone() {
     fn shareable<T: Send + Sync + Clone>() {}
     shareable::<FallbackLayer<u64, NotClone>>();
     shareable::<Fallback<Database, u64, NotClone>>();
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_refusals_and_lets_the_breaker_see_a_hung_origin() {
+    let (items, origin, fallback) = setup();
+    let stack = ServiceBuilder::new()
+        .layer(LocalHotCacheLayer::new(&items, SECOND))
+        .layer(fallback)
+        .layer(SingleflightLayer::new(&items))
+        .layer(CircuitBreakerLayer::new().consecutive_failures(1).call_timeout(60 * SECOND))
+        .layer(OriginRateLimitLayer::per_second(1).max_wait(Duration::ZERO))
+        .service(origin.clone());
+    origin.hang();
+    for (answer, text) in burst(&stack, [1, 2]).await.into_iter().zip(["1 Timeout", "2 RateLimited"]) {
+        assert_answer(answer, text, Source::Fallback);
+    }
+    assert_answer(stack.oneshot(1).await, "1 CircuitOpen", Source::Fallback);
 }

@@ -9,7 +9,9 @@ use tokio::time::{advance, sleep};
 use tower::{Layer, Service, ServiceBuilder};
 use tower_levee::hot_keys::{ColdKeys, ColdKeysLayer, HotKeys, HotKeysLayer, Refresher};
 use tower_levee::testing::{Origin, burst};
-use tower_levee::{Cached, Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, Source, lookup_fn};
+use tower_levee::{
+    Cached, Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer, Source, lookup_fn,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -254,4 +256,22 @@ fn is_send_sync_and_clone() {
     shareable::<(Hot, ColdKeysLayer<u64, u64>)>();
     shareable::<HotKeys<ColdKeys<Origin<u64, u64>, u64, u64>, u64>>();
     sendable::<Refresher>();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refill_keeps_to_the_limit_and_yields_to_live_reads() {
+    let items = items();
+    let (hot, origin) = (Hot::per_second(&items, 1).window(600 * SECOND), echo());
+    let stack = ServiceBuilder::new()
+        .layer(&hot)
+        .layer(LocalHotCacheLayer::new(&items, 600 * SECOND))
+        .layer(OriginRateLimitLayer::per_second(20));
+    let levee = Levee::new(&items, stack.service(origin.clone()));
+    read(&hot, 0..400);
+    let _refresher = hot.keep_fresh(&levee, 600 * SECOND);
+    sleep(2 * SECOND).await;
+    assert!((30..=42).contains(&origin.calls()), "{}", origin.calls());
+    tokio::time::timeout(SECOND / 10, levee.get(1_000)).await.unwrap().unwrap();
+    sleep(40 * SECOND).await;
+    assert_eq!(origin.calls(), 401);
 }

@@ -4,12 +4,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::stream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceBuilder};
 use tower_levee::fallback::FallbackLayer;
 use tower_levee::testing::{Origin, OriginDown};
 use tower_levee::warm_up::{WarmUp, WarmUpReport};
-use tower_levee::{Keyspace, Levee, LocalHotCacheLayer};
+use tower_levee::{
+    BatchLayer, CircuitBreakerLayer, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -105,4 +107,56 @@ async fn runs_through_a_buffer_and_a_concurrency_limit() {
     let stack = ServiceBuilder::new().layer(cache).buffer(1).concurrency_limit(1).service(origin.clone());
     assert_eq!(WarmUp::new(&Levee::new(&items, stack)).run(0..50).await.loaded, 50);
     assert_eq!(origin.peak_in_flight(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn is_batched_and_keeps_to_the_limit() {
+    let (items, cache, origin) = setup();
+    let limit = OriginRateLimitLayer::per_second(10);
+    let stack = ServiceBuilder::new().layer(cache).layer(BatchLayer::new()).layer(limit).service(origin.batched());
+    let started = Instant::now();
+    assert_eq!(WarmUp::new(&Levee::new(&items, stack)).run(0..5_000).await.loaded, 5_000);
+    assert!(origin.calls() <= 60, "{}", origin.calls());
+    assert!((4 * SECOND..7 * SECOND).contains(&started.elapsed()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn outlasts_a_slow_limiter_and_yields_to_live_reads() {
+    let (items, cache, origin) = setup();
+    let limit = OriginRateLimitLayer::per_second(10);
+    let stack = ServiceBuilder::new().layer(FallbackLayer::new(&items, |_, _| 0)).layer(cache).layer(limit.clone());
+    let levee = Levee::new(&items, stack.service(origin.clone()));
+    let started = Instant::now();
+    let run = tokio::spawn(WarmUp::new(&levee).run(0..1_200));
+    for key in 2_000..2_050 {
+        sleep(SECOND).await;
+        assert_eq!(*timeout(SECOND / 5, levee.get(key)).await.unwrap().unwrap(), key);
+    }
+    assert_eq!((counts(&run.await.unwrap()), origin.calls()), ([1_200, 0, 0, 0], 1_250));
+    assert!(limit.stats().refusals > 0);
+    assert!(started.elapsed() < 160 * SECOND, "{:?}", started.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn waits_out_a_short_outage_and_gives_up_on_a_long_one() {
+    for outage in [20 * SECOND, 3_600 * SECOND] {
+        let (items, cache, origin) = setup();
+        let breaker = CircuitBreakerLayer::new().consecutive_failures(1).open_for(30 * SECOND);
+        let levee = Levee::new(&items, cache.layer(breaker.layer(origin.clone())));
+        origin.fail();
+        levee.get(0).await.unwrap_err();
+        let run = tokio::spawn(timeout(62 * SECOND, WarmUp::new(&levee).concurrency(10).run(0..500)));
+        sleep(outage).await;
+        origin.recover();
+        let report = run.await.unwrap().unwrap();
+        assert_eq!(report.failed, if outage < 60 * SECOND { 0 } else { 500 });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_patience_a_refusal_is_a_failure() {
+    let (items, _, origin) = setup();
+    let limit = OriginRateLimitLayer::per_second(1).max_queue(1);
+    let report = WarmUp::new(&Levee::new(&items, limit.layer(origin))).patience(Duration::ZERO).run(0..10).await;
+    assert_eq!((counts(&report), report.first_error.unwrap().kind()), ([2, 0, 0, 8], ErrorKind::RateLimited));
 }

@@ -64,10 +64,12 @@ mod backing;
 mod guard;
 mod layer;
 mod local;
+mod passed;
 mod scans;
 mod self_check;
 mod service;
 
 pub(crate) use self::backing::{Backing, Lookup, Settings, Size};
 pub use self::layer::{BloomGuardLayer, BloomGuardStats};
+pub(crate) use self::passed::Passed;
 pub use self::service::{BloomGuard, ResponseFuture};

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures::future::{BoxFuture, Either};
+use futures::future::BoxFuture;
 use pin_project::pin_project;
 use tower::{BoxError, Service};
 
@@ -41,10 +41,10 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         ResponseFuture(match self.guard.look_up(request.borrow()) {
-            Lookup::Pass => Either::Left(Call::now(&mut self.inner, request)),
-            Lookup::Absent if self.guard.refuses() => Either::Left(Call::Failed(Error::not_found())),
-            Lookup::Absent => Either::Right(self.clone().verify(request)),
-            Lookup::Pending(may_exist) => Either::Right(self.clone().call_after(may_exist, request)),
+            Lookup::Pass => State::Called(Call::now(&mut self.inner, request)),
+            Lookup::Absent if self.guard.refuses() => State::Called(Call::Failed(Error::not_found())),
+            Lookup::Absent => State::Checking(self.clone().verify(request)),
+            Lookup::Pending(may_exist) => State::Checking(self.clone().call_after(may_exist, request)),
         })
     }
 }
@@ -102,14 +102,23 @@ impl<S: fmt::Debug, K, V> fmt::Debug for BloomGuard<S, K, V> {
 /// The future of [`BloomGuard`].
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture<S: Service<Req>, Req>(#[pin] Either<Call<S, Req>, Answer<S::Response>>);
+pub struct ResponseFuture<S: Service<Req>, Req>(#[pin] State<S, Req>);
+
+#[pin_project(project = Projection)]
+enum State<S: Service<Req>, Req> {
+    Called(#[pin] Call<S, Req>),
+    Checking(Answer<S::Response>),
+}
 
 impl<S: Service<Req, Error: Into<BoxError> + 'static>, Req> Future for ResponseFuture<S, Req> {
     type Output = Result<S::Response, Error>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().0.poll(cx)
+        match self.project().0.project() {
+            Projection::Called(call) => call.poll(cx),
+            Projection::Checking(answer) => answer.as_mut().poll(cx),
+        }
     }
 }
 

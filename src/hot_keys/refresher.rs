@@ -15,7 +15,7 @@ use super::ranking::TICK;
 use super::tally::Id;
 use crate::cached::Outcome;
 use crate::clock::Time;
-use crate::context::{LoadContext, Urgency};
+use crate::context::LoadContext;
 use crate::keyspace::Tier;
 use crate::{Key, Levee};
 
@@ -83,8 +83,7 @@ impl<K: Key, V: Send + Sync + 'static> Schedule<K, V> {
     async fn follow(&self, id: Id, key: K) -> Id {
         while self.detector.is_hot(id) {
             let turn = self.turns.acquire().await;
-            let background = LoadContext { urgency: Urgency::background(), ..LoadContext::default() };
-            let pause = self.pause_after(background.scope(self.levee.get(key.clone())).await);
+            let pause = self.pause_after(LoadContext::background().scope(self.levee.get(key.clone())).await);
             drop(turn);
             sleep(pause).await;
         }

@@ -37,7 +37,7 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         // Or a key's own refreshes would keep it hot.
-        if LoadContext::current().urgency.is_live() {
+        if LoadContext::is_live() {
             self.detector.record(request.borrow());
         }
         ResponseFuture(Call::now(&mut self.inner, request))

@@ -69,7 +69,6 @@ struct Table {
 }
 
 impl Table {
-    #[cold]
     fn new() -> CachePadded<Self> {
         let buckets = (0..BUCKETS).map(|_| Bucket::default()).collect();
         CachePadded::new(Self { buckets, reads: 0.into(), harvested_reads: 0.into() })
@@ -99,7 +98,7 @@ impl Tally {
     /// Counts a read, and says now and then that its key is busy enough to be known by name.
     #[inline]
     pub(super) fn count(&self, id: Id) -> bool {
-        let table = self.tables.get_or(Table::new);
+        let table = self.tables.get().unwrap_or_else(|| self.open_table());
         let tag = id.tag(self.round.load(Relaxed));
         let worth_naming = match table.buckets[id.bucket()].find(tag) {
             Some(slot) => {
@@ -111,6 +110,11 @@ impl Tally {
         };
         table.reads.store(table.reads.load(Relaxed) + 1, Relaxed);
         worth_naming
+    }
+
+    #[cold]
+    fn open_table(&self) -> &CachePadded<Table> {
+        self.tables.get_or(Table::new)
     }
 
     /// The reads of `id` since the last harvest, and those of all keys.

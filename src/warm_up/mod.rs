@@ -25,7 +25,8 @@
 //! ```
 //!
 //! To fill Redis with more keys than the local cache holds, warm a `Levee` of the layers from Redis
-//! down. It is quicker, and pushes nothing out of the local cache.
+//! down. It is quicker, and pushes nothing out of the local cache. A sick Redis fails no read, so
+//! look at that layer's `unleased_loads` too: those keys were loaded and not stored.
 //!
 //! # Defaults
 //!

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use crate::cached::Outcome;
 use crate::clock::{AtomicTime, Time};
-use crate::context::{LoadContext, Urgency};
+use crate::context::LoadContext;
 use crate::{Error, ErrorKind, Key, Levee, Source};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -32,8 +32,7 @@ impl<K: Key, V: Send + Sync + 'static> Reader<K, V> {
         consume_budget().await;
         let (mut backoff, mut stand_ins) = (FIRST_PAUSE, 0);
         loop {
-            let background = LoadContext { urgency: Urgency::background(), ..LoadContext::default() };
-            let (error, retry_after) = match background.scope(self.levee.get(key.clone())).await {
+            let (error, retry_after) = match LoadContext::background().scope(self.levee.get(key.clone())).await {
                 Ok(value) if value.is_stale() || value.stamp().source == Source::Fallback => {
                     stand_ins += 1;
                     let error = Error::new("a stale value or a fallback stood in for its answer");

@@ -1,7 +1,7 @@
 //! The keys that writes announced, which must outlive any scan that does not show them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -26,6 +26,8 @@ pub(super) struct Announced {
     exact: papaya::HashMap<u64, Announcement, RandomState>,
     /// Takes what `exact` has no room for. Its size is fixed, so when overfull it passes more keys.
     overflow: ArcSwapOption<AtomicBloomFilter>,
+    /// Cheaper to ask than `overflow`.
+    has_overflowed: AtomicBool,
     books: Mutex<Books>,
     sweeps: AtomicU64,
 }
@@ -56,13 +58,16 @@ impl Announced {
             keyspace: keyspace.to_owned(),
             exact: papaya::HashMap::default(),
             overflow: ArcSwapOption::empty(),
+            has_overflowed: false.into(),
             books: Mutex::new(books),
             sweeps: 0.into(),
         }
     }
 
     pub(super) fn contains(&self, hash: u64) -> bool {
-        self.exact.pin().contains_key(&hash) || self.overflow.load().as_ref().is_some_and(|it| it.contains_hash(hash))
+        self.exact.pin().contains_key(&hash)
+            || self.has_overflowed.load(Relaxed)
+                && self.overflow.load().as_ref().is_some_and(|it| it.contains_hash(hash))
     }
 
     /// Says whether so many have come since the last scan that the next should make room early.
@@ -84,6 +89,7 @@ impl Announced {
             let filter = AtomicBloomFilter::with_false_pos(books.rate * OVERFLOW_SHARE);
             let filter = Arc::new(filter.expected_items(capacity as usize));
             self.overflow.store(Some(filter.clone()));
+            self.has_overflowed.store(true, Relaxed);
             filter
         });
         let is_new = !overflow.insert_hash(hash);

@@ -1,7 +1,6 @@
 //! A filter in this process's memory: the keys of the last scan, and beside them the announced ones.
 
 mod announced;
-mod passed;
 mod scanned;
 
 use std::hash::BuildHasher;
@@ -19,9 +18,8 @@ use tokio::time::timeout;
 use tower::BoxError;
 
 use self::announced::Announced;
-use self::passed::Passed;
 use self::scanned::Scanned;
-use super::{Backing, Lookup, Settings, Size};
+use super::{Backing, Lookup, Passed, Settings, Size};
 use crate::clock::Time;
 use crate::{Error, Key};
 
