@@ -320,7 +320,7 @@ async fn a_verdict_may_come_after_the_response() {
 #[tokio::test(start_paused = true)]
 async fn a_panic_anywhere_is_a_failure() {
     for site in SITES {
-        let (breaker, origin) = (touchy(), origin());
+        let (breaker, origin) = (touchy().classify(|_: Result<&u64, &Error>| Verdict::Ignored), origin());
         origin.panic();
         assert_eq!(kind(breaker.layer(Panicking(site, origin)).oneshot(1).await), Some(ErrorKind::Origin));
         assert_eq!(breaker.state(), Open);

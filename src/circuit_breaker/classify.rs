@@ -11,8 +11,8 @@ use crate::breaker::Permit;
 /// Any `Fn(Result<&Res, &Error>) -> Verdict` is one. Implement it yourself when the verdict comes
 /// after the response, as gRPC's does: put the [`Reporter`] in the response's body.
 ///
-/// It never sees "not found", our own refusals or the call timeout, whose verdicts are fixed. It is
-/// cloned for each call.
+/// It never sees "not found", our own refusals, panics or the call timeout, whose verdicts are
+/// fixed. It is cloned for each call.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot classify responses of type `{Res}`",
     note = "a closure needs its argument's type: `|result: Result<&{Res}, &tower_levee::Error>| Verdict::Success`"
@@ -24,7 +24,7 @@ pub trait Classify<Res> {
     /// Reports on `response`, now or later, and passes it on.
     fn response(&self, response: Res, reporter: Reporter) -> Self::Response;
 
-    /// The verdict on an error or a panic. By default, a failure.
+    /// The verdict on an error. By default, a failure.
     fn error(&self, _error: &Error) -> Verdict {
         Verdict::Failure
     }

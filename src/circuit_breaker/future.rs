@@ -87,6 +87,7 @@ fn judge<Res, C: Classify<Res>>(
             permit.record(match error.kind() {
                 ErrorKind::NotFound => Verdict::Success,
                 _ if error.is_refusal() => Verdict::Ignored,
+                _ if error.is_panic() => Verdict::Failure,
                 _ => classifier.error(&error),
             });
             Err(error)

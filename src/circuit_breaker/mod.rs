@@ -12,9 +12,9 @@
 //! ```
 //! use std::time::Duration;
 //! use tower::{ServiceBuilder, ServiceExt};
-//! use tower_levee::ErrorKind;
-//! use tower_levee::circuit_breaker::{CircuitBreakerLayer, CircuitState};
+//! use tower_levee::circuit_breaker::CircuitState;
 //! use tower_levee::testing::{Origin, burst};
+//! use tower_levee::{CircuitBreakerLayer, ErrorKind};
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
 //! let origin = Origin::table([(1, "kettle")]);
@@ -50,9 +50,9 @@
 //! | Outcome | Verdict |
 //! |---|---|
 //! | a response | success, unless you [`classify`](CircuitBreakerLayer::classify) it otherwise |
-//! | an error or a panic | failure, unless you classify it otherwise |
+//! | an error | failure, unless you classify it otherwise |
 //! | "not found" | success |
-//! | no answer within the call timeout | failure |
+//! | a panic, or no answer within the call timeout | failure |
 //! | a refusal by a limiter or breaker beneath | ignored |
 //! | the caller drops the future | ignored |
 //!

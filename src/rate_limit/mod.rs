@@ -11,7 +11,7 @@
 //! ```
 //! use std::time::Duration;
 //! use tower::ServiceBuilder;
-//! use tower_levee::rate_limit::OriginRateLimitLayer;
+//! use tower_levee::OriginRateLimitLayer;
 //! use tower_levee::testing::{Origin, burst};
 //!
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
