@@ -23,11 +23,11 @@ fn this_stripe() -> u8 {
 #[derive(Clone, Default)]
 pub(super) struct Budget(Arc<()>);
 
-pub(super) struct Copies<V> {
-    stripes: OnceLock<Box<Stripes<V>>>,
-    /// `STRIPES` until the first sample.
-    last_sampler: AtomicU8,
-}
+pub(super) struct Copies<V>(OnceLock<Box<Stripes<V>>>);
+
+/// The stripe of the thread that last sampled a value, plus one.
+#[derive(Default)]
+pub(super) struct Sampler(AtomicU8);
 
 struct Stripes<V> {
     handles: [OnceLock<Cached<V>>; STRIPES as usize],
@@ -37,7 +37,7 @@ struct Stripes<V> {
 impl<V> Copies<V> {
     #[inline]
     pub(super) fn clone_of(&self, value: &Cached<V>) -> Cached<V> {
-        match self.stripes.get() {
+        match self.0.get() {
             None => value.clone(),
             Some(stripes) => {
                 let handle = &stripes.handles[usize::from(this_stripe() % STRIPES)];
@@ -47,20 +47,19 @@ impl<V> Copies<V> {
     }
 
     /// Called for a sample of the hits. Samples from two threads show that the value is shared and hot.
-    pub(super) fn sample(&self, budget: &Budget) {
-        let Self { stripes, last_sampler } = self;
-        if stripes.get().is_some() || Arc::strong_count(&budget.0) > MAX_VALUES {
+    pub(super) fn sample(&self, last: &Sampler, budget: &Budget) {
+        if self.0.get().is_some() || Arc::strong_count(&budget.0) > MAX_VALUES {
             return;
         }
-        let stripe = this_stripe();
-        if ![STRIPES, stripe].contains(&last_sampler.swap(stripe, Relaxed)) {
-            stripes.get_or_init(|| Box::new(Stripes { handles: Default::default(), _spent: budget.clone() }));
+        let sampler = this_stripe() + 1;
+        if ![0, sampler].contains(&last.0.swap(sampler, Relaxed)) {
+            self.0.get_or_init(|| Box::new(Stripes { handles: Default::default(), _spent: budget.clone() }));
         }
     }
 }
 
 impl<V> Default for Copies<V> {
     fn default() -> Self {
-        Self { stripes: OnceLock::new(), last_sampler: AtomicU8::new(STRIPES) }
+        Self(OnceLock::new())
     }
 }

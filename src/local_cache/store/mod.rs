@@ -11,7 +11,7 @@ use crossbeam_utils::CachePadded;
 use foldhash::fast::RandomState;
 use papaya::Guard;
 
-use self::copies::{Budget, Copies};
+use self::copies::{Budget, Copies, Sampler};
 use self::eviction::{Policy, Queue, Ticket};
 use super::entry::Entry;
 use crate::Key;
@@ -40,6 +40,7 @@ pub(super) struct Slot<V> {
     /// The policy's tick when it last heard of this entry. It needs to hear once a tick.
     reported: AtomicU8,
     copies: Copies<V>,
+    last_sampler: Sampler,
 }
 
 pub(super) struct Store<K, V> {
@@ -91,7 +92,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     #[cold]
     fn report(&self, key: &K, slot: &Slot<V>, sampled: bool) {
         if sampled {
-            slot.copies.sample(&self.copy_budget);
+            slot.copies.sample(&slot.last_sampler, &self.copy_budget);
         }
         let tick = self.tick.load(Relaxed);
         if slot.reported.load(Relaxed) != tick {
@@ -100,7 +101,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if slot.entry.outcome.is_ok()
             && let Some(mut residents) = self.residents.try_lock()
         {
-            residents.values.touch(self.hasher.hash_one(key));
+            residents.values.touch(self.hash(key));
         }
     }
 
@@ -113,9 +114,14 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if weight > self.capacity.total {
             return self.remove(key);
         }
-        let (hash, is_value) = (self.hasher.hash_one(key), entry.outcome.is_ok());
-        let ticket = Ticket { key: key.clone(), weight, keep_until };
-        let slot = Slot { entry, reported: AtomicU8::new(self.tick.load(Relaxed)), copies: Copies::default() };
+        let (hash, is_value) = (self.hash(key), entry.outcome.is_ok());
+        let ticket = Ticket { key: key.clone(), weight, keep_until, read: false };
+        let slot = Slot {
+            entry,
+            reported: AtomicU8::new(self.tick.load(Relaxed)),
+            copies: Copies::default(),
+            last_sampler: Sampler::default(),
+        };
 
         let guard = self.index.guard();
         let residents = &mut *self.residents.lock();
@@ -147,7 +153,7 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         if self.index.contains_key(key, &guard) {
             let residents = &mut *self.residents.lock();
             if let Some(old) = self.index.remove(key, &guard) {
-                residents.remove(self.hasher.hash_one(key), old);
+                residents.remove(self.hash(key), old);
             }
             self.free_if_heavy(residents, &guard);
         }
@@ -165,6 +171,10 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
     pub(super) fn counts(&self) -> (u64, u64) {
         let residents = self.residents.lock();
         (residents.values.len() as u64, residents.negatives.len() as u64)
+    }
+
+    fn hash(&self, key: &K) -> u64 {
+        self.hasher.hash_one(key).max(1)
     }
 
     /// The index frees removed entries by the dozen, which is too late for large values.

@@ -5,15 +5,21 @@ const WORDS_PER_ENTRY: usize = 2;
 /// Counts are halved after this many uses for each entry, so that old fame fades.
 const USES_PER_ENTRY: usize = 10;
 /// Each side remembers its latest evictions, one for this many entries.
-const ENTRIES_PER_GHOST: usize = 20;
+const ENTRIES_PER_GHOST: usize = 10;
 const MAX_COUNT: u64 = 15;
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Window,
+    Main,
+}
 
 pub(super) struct History {
     entries: usize,
     /// A count-min sketch. A key has four of the sixteen 4-bit counters in one word.
     words: Vec<u64>,
     uses: usize,
-    /// Hashes lately dropped from the window and from the main region. A newer one takes the place.
+    /// Hashes lately evicted, by side. A newer one takes the place.
     ghosts: Vec<[u64; 2]>,
 }
 
@@ -49,23 +55,21 @@ impl History {
         }
     }
 
-    pub(super) fn left_window(&mut self, hash: u64) {
-        self.ghosts_of(hash)[0] = hash;
+    /// Notes an eviction that more room on `side` would have avoided.
+    pub(super) fn remember(&mut self, hash: u64, side: Side) {
+        *self.ghost(hash, side) = hash;
     }
 
-    pub(super) fn left_main(&mut self, hash: u64) {
-        self.ghosts_of(hash)[1] = hash;
+    /// For a key that missed: the side that would have had it with a little more room.
+    pub(super) fn take_regret(&mut self, hash: u64) -> Option<Side> {
+        let side = [Side::Window, Side::Main].into_iter().find(|&side| *self.ghost(hash, side) == hash)?;
+        *self.ghost(hash, side) = 0;
+        Some(side)
     }
 
-    /// For a key that missed: 1 if a larger window would have had it, -1 if a larger main region would.
-    pub(super) fn regret(&mut self, hash: u64) -> i8 {
-        let [window, main] = *self.ghosts_of(hash);
-        i8::from(window == hash) - i8::from(main == hash)
-    }
-
-    fn ghosts_of(&mut self, hash: u64) -> &mut [u64; 2] {
+    fn ghost(&mut self, hash: u64, side: Side) -> &mut u64 {
         let at = place(hash, self.ghosts.len());
-        &mut self.ghosts[at]
+        &mut self.ghosts[at][side as usize]
     }
 }
 

@@ -12,11 +12,7 @@ use super::Ticket;
 use crate::Key;
 
 /// moka's capacity is fixed and this region's is not, so one entry of ballast takes up the difference.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
-    Entry(u64),
-    Ballast,
-}
+const BALLAST: u64 = 0;
 
 #[derive(Clone)]
 enum Occupant<K> {
@@ -27,7 +23,7 @@ enum Occupant<K> {
 type Victims<K> = Vec<(u64, Ticket<K>)>;
 
 pub(super) struct MainRegion<K> {
-    moka: moka::sync::Cache<Place, Occupant<K>, FixedState>,
+    moka: moka::sync::Cache<u64, Occupant<K>, FixedState>,
     victims: Arc<Mutex<Victims<K>>>,
     capacity: u64,
     weight: u64,
@@ -47,9 +43,9 @@ impl<K: Key> MainRegion<K> {
                 let (Occupant::Entry(Ticket { weight, .. }) | Occupant::Ballast(weight)) = occupant;
                 weight.div_ceil(unit).try_into().unwrap_or(u32::MAX)
             })
-            .eviction_listener(move |place, occupant, cause| {
-                if let (Place::Entry(hash), Occupant::Entry(ticket), RemovalCause::Size) = (*place, occupant, cause) {
-                    evicted.lock().push((hash, ticket));
+            .eviction_listener(move |hash, occupant, cause| {
+                if let (Occupant::Entry(ticket), RemovalCause::Size) = (occupant, cause) {
+                    evicted.lock().push((*hash, ticket));
                 }
             })
             .build_with_hasher(FixedState::default());
@@ -66,7 +62,7 @@ impl<K: Key> MainRegion<K> {
 
     /// Marks the entry as just used, if it is here.
     pub(super) fn touch(&self, hash: u64) -> Option<Ticket<K>> {
-        if self.len == 0 { None } else { self.moka.get(&Place::Entry(hash))?.ticket() }
+        if self.len == 0 { None } else { self.moka.get(&hash)?.ticket() }
     }
 
     /// Follow it with [`shrink_to`](Self::shrink_to).
@@ -74,12 +70,11 @@ impl<K: Key> MainRegion<K> {
         self.remove(hash);
         self.weight += ticket.weight;
         self.len += 1;
-        self.moka.insert(Place::Entry(hash), Occupant::Entry(ticket));
+        self.moka.insert(hash, Occupant::Entry(ticket));
     }
 
     pub(super) fn remove(&mut self, hash: u64) -> Option<Ticket<K>> {
-        let place = Place::Entry(hash);
-        let ticket = self.moka.contains_key(&place).then(|| self.moka.remove(&place))??.ticket()?;
+        let ticket = self.moka.contains_key(&hash).then(|| self.moka.remove(&hash))??.ticket()?;
         self.forget(&ticket);
         Some(ticket)
     }
@@ -88,8 +83,8 @@ impl<K: Key> MainRegion<K> {
     pub(super) fn shrink_to(&mut self, room: u64) -> Victims<K> {
         let ballast = self.capacity - room;
         // Reading it also keeps it from being the least recently used.
-        if !matches!(self.moka.get(&Place::Ballast), Some(Occupant::Ballast(weight)) if weight == ballast) {
-            self.moka.insert(Place::Ballast, Occupant::Ballast(ballast));
+        if !matches!(self.moka.get(&BALLAST), Some(Occupant::Ballast(weight)) if weight == ballast) {
+            self.moka.insert(BALLAST, Occupant::Ballast(ballast));
         }
         self.moka.run_pending_tasks();
         let victims = mem::take(&mut *self.victims.lock());

@@ -9,18 +9,18 @@ mod history;
 mod main_region;
 mod queue;
 
-use self::history::History;
+use self::history::{History, Side};
 use self::main_region::MainRegion;
 pub(super) use self::queue::Queue;
 use crate::Key;
 use crate::clock::Time;
 
-const WINDOW_SHARE_AT_START: f64 = 0.1;
+const WINDOW_SHARE_AT_START: f64 = 0.05;
 const WINDOW_SHARE_MIN: f64 = 0.01;
 const WINDOW_SHARE_MAX: f64 = 0.95;
 /// How far one regretted eviction moves the border, as a share and at most in entries.
-const BORDER_STEP: f64 = 0.003;
-const BORDER_STEP_ENTRIES: f64 = 30.0;
+const BORDER_STEP: f64 = 0.002;
+const BORDER_STEP_ENTRIES: f64 = 20.0;
 /// A tick lasts for this fraction of the entries in new keys. It is how finely recency is known.
 const TICKS_PER_TURNOVER: usize = 16;
 /// Bounds the work of one insert into a window that is full of busy keys.
@@ -32,9 +32,11 @@ pub(crate) struct Ticket<K> {
     pub(super) key: K,
     pub(super) weight: u64,
     pub(super) keep_until: Time,
+    /// Whether it has been read since it was loaded.
+    pub(super) read: bool,
 }
 
-/// Keys go by their 64-bit hash. Of two that share one, the later evicts the earlier.
+/// Keys go by their 64-bit hash, which is never zero. Of two that share one, the later evicts the earlier.
 pub(super) struct Policy<K> {
     capacity: u64,
     /// Takes whatever room the main region does not use.
@@ -107,7 +109,12 @@ impl<K: Key> Policy<K> {
             let entries_when_full = entries as f64 * self.capacity as f64 / self.weight() as f64;
             self.history = History::for_entries(entries_when_full as usize);
         }
-        let step = BORDER_STEP.min(BORDER_STEP_ENTRIES / entries.max(1) as f64) * f64::from(self.history.regret(hash));
+        let step = BORDER_STEP.min(BORDER_STEP_ENTRIES / entries.max(1) as f64);
+        let step = match self.history.take_regret(hash) {
+            Some(Side::Window) => step,
+            Some(Side::Main) => -step,
+            None => 0.0,
+        };
         self.window_share = (self.window_share + step).clamp(WINDOW_SHARE_MIN, WINDOW_SHARE_MAX);
         if self.main.weight() > self.main_room() {
             self.shrink_main(evict);
@@ -122,12 +129,15 @@ impl<K: Key> Policy<K> {
             let has_room = self.main.weight() + candidate.weight <= self.main_room();
             let rival = if has_room { 0 } else { self.history.frequency(self.last_victim) };
             // A lead of one is chance, and would make a loop over too many keys evict itself.
-            if self.history.frequency(hash) > rival + 1 && promotions < MAX_PROMOTIONS {
+            let frequency = self.history.frequency(hash);
+            if frequency > rival + 1 && promotions < MAX_PROMOTIONS {
                 promotions += 1;
                 self.main.insert(hash, candidate);
                 self.shrink_main(evict);
             } else {
-                self.history.left_window(hash);
+                // A key that keeps coming back, but not while it is in the window, needs the other side.
+                let side = if frequency > 1 && !candidate.read { Side::Main } else { Side::Window };
+                self.history.remember(hash, side);
                 evict(candidate);
             }
         }
@@ -136,7 +146,7 @@ impl<K: Key> Policy<K> {
     fn shrink_main(&mut self, evict: &mut impl FnMut(Ticket<K>)) {
         for (hash, victim) in self.main.shrink_to(self.main_room()) {
             self.last_victim = hash;
-            self.history.left_main(hash);
+            self.history.remember(hash, Side::Main);
             evict(victim);
         }
     }

@@ -51,10 +51,13 @@ impl<K: Eq> Queue<K> {
 
     /// Says whether the entry is here.
     pub(super) fn touch(&mut self, hash: u64) -> bool {
-        self.tickets.to_back(&hash).is_some()
+        self.tickets.to_back(&hash).map(|ticket| ticket.read = true).is_some()
     }
 
     pub(super) fn pop(&mut self) -> Option<(u64, Ticket<K>)> {
+        if self.tickets.capacity() > 8 * self.tickets.len().max(64) {
+            self.tickets.shrink_to_fit();
+        }
         self.tickets.pop_front().inspect(|(_, ticket)| self.weight -= ticket.weight)
     }
 
