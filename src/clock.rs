@@ -27,6 +27,8 @@ pub(crate) struct Time(i64);
 
 impl Time {
     pub(crate) const NEVER: Self = Self(i64::MAX);
+    /// Before any runtime's clock, paused or not.
+    pub(crate) const LONG_AGO: Self = Self(i64::MIN / 2);
 
     pub(crate) fn now() -> Self {
         Instant::now().into()
@@ -44,6 +46,7 @@ impl Time {
     }
 }
 
+#[inline]
 fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
@@ -60,6 +63,7 @@ impl From<Instant> for Time {
 impl Add<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(nanos(duration)))
     }
@@ -68,6 +72,7 @@ impl Add<Duration> for Time {
 impl Sub<Duration> for Time {
     type Output = Self;
 
+    #[inline]
     fn sub(self, duration: Duration) -> Self {
         Self(self.0.saturating_sub(nanos(duration)))
     }
@@ -92,6 +97,7 @@ impl AtomicTime {
     }
 
     /// Sets `new` if the time is still `current`, and says whether it did.
+    #[inline]
     pub(crate) fn replace(&self, current: Time, new: Time) -> bool {
         self.0.compare_exchange(current.0, new.0, Relaxed, Relaxed).is_ok()
     }
@@ -115,6 +121,16 @@ impl Clock {
             return true;
         }
         self.now() < deadline
+    }
+
+    /// [`now`](Self::now) for a quarter less, read straight from the kernel where tokio's clock cannot be
+    /// paused. It may run ahead by the instant between the epoch's two readings.
+    #[inline]
+    pub(crate) fn quick_now(&self) -> Time {
+        match self.coarse_epoch.get() {
+            Some(Some(epoch)) if cfg!(target_os = "linux") => Time(coarse::origin() - epoch),
+            _ => self.now(),
+        }
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -141,6 +157,7 @@ mod coarse {
         time.tv_sec * 1_000_000_000 + time.tv_nsec
     }
 
+    #[inline]
     pub(super) fn origin() -> i64 {
         read(ClockId::Monotonic)
     }
