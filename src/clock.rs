@@ -1,12 +1,13 @@
 //! The one clock. It is tokio's, so `tokio::time::pause` drives it.
 
 use std::ops::{Add, Sub};
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::Instant;
+
+use crate::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 static EPOCH: LazyLock<Epoch> = LazyLock::new(|| Epoch {
     // Read first, so that coarse readings err on the late side.

@@ -1,3 +1,12 @@
-//! Synchronisation that the core and the layers share.
+//! Locks, atomics and tasks. Under `--cfg levee_shuttle` they are shuttle's, which then decides
+//! the order of threads at each use of one. `scripts/explore` builds that.
 
-pub(crate) use parking_lot::Mutex;
+#[cfg(not(all(test, levee_shuttle)))]
+pub(crate) use {parking_lot::Mutex, std::sync::atomic, tokio::spawn};
+
+#[cfg(all(test, levee_shuttle))]
+pub(crate) use self::interleavings::primitives::{Mutex, atomic, spawn};
+
+#[cfg(all(test, levee_shuttle))]
+#[path = "../tests/interleavings/mod.rs"]
+mod interleavings;

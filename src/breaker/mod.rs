@@ -8,7 +8,6 @@ mod tally;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use self::machine::CircuitState;
@@ -19,6 +18,7 @@ pub(crate) use self::tally::FailureRate;
 use crate::call::caught;
 use crate::clock::Time;
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::telemetry::{Counter, Gauge, Labels};
 
 /// Hears of each change, as `(from, to)`, in order and with no lock held.

@@ -13,6 +13,7 @@ use crate::cached::Outcome;
 use crate::call::caught;
 use crate::clock::Time;
 use crate::context::LoadContext;
+use crate::sync::spawn;
 use crate::{Error, Key};
 
 /// How a load ended.
@@ -48,7 +49,7 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
-        tokio::spawn(self.run(load, land));
+        spawn(self.run(load, land));
     }
 
     /// Gives the outcome of a load that needs no waiting, which saves a task. Any other moves to its
@@ -60,7 +61,7 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
         let flight = self.flight.clone();
         let mut run = Box::pin(self.run(load, land));
         (&mut run).now_or_never().ok_or_else(|| {
-            tokio::spawn(run);
+            spawn(run);
             flight
         })
     }
