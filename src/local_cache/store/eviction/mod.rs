@@ -108,6 +108,7 @@ impl<K: Key> Policy<K> {
         if self.weight() > self.capacity / 2 && entries > self.history.entries().saturating_mul(2) {
             let entries_when_full = entries as f64 * self.capacity as f64 / self.weight() as f64;
             self.history = History::for_entries(entries_when_full as usize);
+            self.window.hashes().for_each(|hash| self.history.count_use(hash));
         }
         let step = BORDER_STEP.min(BORDER_STEP_ENTRIES / entries.max(1) as f64);
         let step = match self.history.take_regret(hash) {

@@ -25,6 +25,10 @@ impl<K: Eq> Queue<K> {
         self.weight
     }
 
+    pub(super) fn hashes(&self) -> impl Iterator<Item = u64> {
+        self.tickets.keys().copied()
+    }
+
     /// Adds or replaces an entry. It also evicts up to two dead ones, so they cannot pile up.
     pub(crate) fn push(&mut self, hash: u64, ticket: Ticket<K>, now: Time, evict: &mut impl FnMut(Ticket<K>)) {
         self.weight += ticket.weight;
