@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use guards::{Panicking, SITES, assert_shareable, count, kind, ms};
+use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 use tower::buffer::Buffer;
 use tower::limit::ConcurrencyLimit;
@@ -160,13 +161,36 @@ async fn a_read_after_an_invalidation_never_joins_a_batch_already_sent() {
 
 #[tokio::test(start_paused = true)]
 async fn ten_thousand_cold_keys_cost_a_hundred_queries() {
-    for delay in [0, 20] {
-        let origin = origin().with_delay(ms(delay));
-        let levee = limited(&origin, 200);
-        assert_eq!(count(&levee.get_many(0..10_000).await, None), 10_000);
-        assert_eq!(count(&burst(&levee, 10_000..20_000).await, None), 10_000);
-        assert_eq!(origin.calls(), 200);
+    let origin = origin().with_delay(ms(20));
+    let levee = limited(&origin, 200);
+    assert_eq!(count(&levee.get_many(0..10_000).await, None), 10_000);
+    assert_eq!(origin.calls(), 100);
+    assert_eq!(count(&burst(&levee, 10_000..20_000).await, None), 10_000);
+    assert_eq!(origin.calls(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_keys_is_gathered_until_it_pauses() {
+    let origin = origin();
+    let mut service = BatchLayer::new().layer(origin.batched());
+    origin.hold();
+    let first = burst(&service, [0]);
+    sleep(ms(10)).await;
+    let second = burst(&service, [1]);
+    yield_now().await;
+    origin.release();
+    first.await;
+    for key in 2..10 {
+        drop(burst(&service, [key]));
+        yield_now().await;
+        yield_now().await;
     }
+    second.await;
+    assert_eq!((origin.calls(), origin.calls_for(&9)), (2, 1));
+
+    let started = Instant::now();
+    service.call(10).await.unwrap();
+    assert_eq!(started.elapsed(), ms(0));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

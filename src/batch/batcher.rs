@@ -10,9 +10,13 @@ use tokio::sync::Notify;
 
 use super::members::{Member, Members};
 use crate::Key;
+use crate::clock::Time;
 use crate::context::Urgency;
 use crate::sync::Mutex;
 use crate::telemetry::{Counter, Labels};
+
+/// A pause this long ends a stream of keys.
+const STREAM_GAP: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -55,6 +59,9 @@ struct State<K, V> {
     open: VecDeque<Arc<Group<K, V>>>,
     /// The groups that have stopped gathering and have no answer yet.
     under_way: usize,
+    /// A key that comes while a batch is under way was not waiting for its answer, so more may
+    /// follow. Without this, a quick origin would get a stream of keys a few at a time.
+    streaming_until: Time,
 }
 
 impl<K, V> Batcher<K, V> {
@@ -67,8 +74,10 @@ impl<K, V> Batcher<K, V> {
         self.state.lock().open.iter().any(|open| ptr::eq(&**open, group))
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.state.lock().under_way == 0
+    /// Until when it pays to gather more keys, as far as is known now.
+    pub(super) fn busy_until(&self) -> Time {
+        let state = self.state.lock();
+        if state.under_way == 0 { state.streaming_until } else { Time::NEVER }
     }
 
     pub(super) fn depart(&self) {
@@ -89,7 +98,7 @@ impl<K: Key, V> Batcher<K, V> {
         let labels = Labels::layer(name);
         Arc::new(Self {
             settings,
-            state: Mutex::new(State { open: VecDeque::new(), under_way: 0 }),
+            state: Mutex::new(State { open: VecDeque::new(), under_way: 0, streaming_until: Time::LONG_AGO }),
             batches: Counter::new("levee_batches_total", &labels),
             keys: Counter::new("levee_batched_keys_total", &labels),
         })
@@ -97,7 +106,11 @@ impl<K: Key, V> Batcher<K, V> {
 
     /// Adds `member` to an open group, or gives a new one, which the caller must send on its way.
     pub(super) fn join(&self, origin: TypeId, member: Member<K, V>) -> Option<Arc<Group<K, V>>> {
-        let open = &mut self.state.lock().open;
+        let now = Time::now();
+        let State { open, under_way, streaming_until } = &mut *self.state.lock();
+        if *under_way > 0 || now < *streaming_until {
+            *streaming_until = now + STREAM_GAP;
+        }
         let found = open.iter().position(|group| group.origin == origin);
         let place = found.unwrap_or_else(|| {
             open.push_back(Group::new(origin, []));

@@ -20,9 +20,6 @@ use crate::context::LoadContext;
 use crate::context::queueing::{self, Place};
 use crate::{Error, Key};
 
-/// How many turns of the scheduler without a new key end a crowd's arrival. A lone key waits one.
-const QUIET_TURNS: usize = 16;
-
 /// However it ends, even with its runtime, it leaves no group open and no caller waiting.
 pub(super) struct Journey<S, K, V> {
     service: S,
@@ -92,16 +89,16 @@ impl<S, K, V> Drop for Journey<S, K, V> {
 /// Waits for more keys while the origin is busy, and then for those that are arriving right now.
 async fn gather<K: Key, V>(batcher: &Batcher<K, V>, group: &Group<K, V>) {
     let deadline = Time::now() + batcher.settings.max_wait;
-    let (mut size, mut quiet_turns) = (1, 0);
+    let mut size = 1;
     while batcher.is_open(group) {
-        if batcher.is_idle() || batcher.settings.max_wait.is_zero() {
-            yield_now().await;
-            let before = mem::replace(&mut size, group.members.lock().len());
-            quiet_turns = if size == before { quiet_turns + 1 } else { 0 };
-            if size == 1 || quiet_turns == QUIET_TURNS || Time::now() >= deadline {
-                return;
-            }
-        } else if timeout_at(deadline.instant(), group.due.notified()).await.is_err() {
+        let until = batcher.busy_until().min(deadline);
+        if Time::now() < until {
+            let _ = timeout_at(until.instant(), group.due.notified()).await;
+            continue;
+        }
+        yield_now().await;
+        let before = mem::replace(&mut size, group.members.lock().len());
+        if size == before || Time::now() >= deadline {
             return;
         }
     }

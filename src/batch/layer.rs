@@ -52,7 +52,7 @@ impl<K: Key, V> BatchLayer<K, V> {
         self.with(|layer| layer.settings.max_size = keys)
     }
 
-    /// Gathers keys for at most this long while the origin is busy with another batch. Default 5 ms.
+    /// Gathers keys for at most this long under load. A lone key on an idle origin never waits. Default 5 ms.
     #[must_use]
     pub fn max_wait(self, wait: Duration) -> Self {
         self.with(|layer| layer.settings.max_wait = wait)

@@ -8,10 +8,7 @@
 //! ```
 //! use std::{collections::HashMap, io, time::Duration};
 //! use tower::ServiceBuilder;
-//! use tower_levee::batch::BatchLayer;
-//! use tower_levee::circuit_breaker::CircuitBreakerLayer;
-//! use tower_levee::rate_limit::OriginRateLimitLayer;
-//! use tower_levee::{Keyspace, Levee, LocalHotCacheLayer};
+//! use tower_levee::{BatchLayer, CircuitBreakerLayer, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer};
 //!
 //! async fn find_names(ids: Vec<u64>) -> io::Result<HashMap<u64, String>> {
 //!     Ok(ids.into_iter().map(|id| (id, format!("item {id}"))).collect())
@@ -36,9 +33,10 @@
 //! # When a batch is sent
 //!
 //! If the origin is idle, at once, with the keys that arrived together. Otherwise when it is full,
-//! when the origin falls idle or after `max_wait`, whichever is first. A batch that must wait for
-//! the limiter keeps its place and takes more keys until its turn comes, so the scarcer queries
-//! are, the more each one fetches. A call never joins a batch that the origin already has.
+//! when the origin is idle and no key has come for a millisecond, or after `max_wait`, whichever
+//! is first. A batch that must wait for the limiter keeps its place and takes more keys until its
+//! turn comes, so the scarcer queries are, the more each one fetches. A call never joins a batch
+//! that the origin already has.
 //!
 //! A batch is background work at the limiter only while no user waits for any of its keys.
 //!
