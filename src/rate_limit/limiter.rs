@@ -2,28 +2,29 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
 use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::budget::{Budget, Class, Settings};
 use super::line::Line;
-use crate::clock::{AtomicTime, Time};
+use crate::clock::{AtomicTime, Clock, Time};
 use crate::sync::Mutex;
 use crate::telemetry::{Counter, Labels};
 
 /// Stands in for the bucket while the line has it.
 const IN_LINE: Time = Time::NEVER;
 
+/// In this order, what every call writes lies beside the `Arc`'s count, away from what it only reads.
+#[repr(C)]
 pub(super) struct Limiter {
-    pub(super) settings: Settings,
-    pub(super) budget: Budget,
     /// The bucket while nobody waits and no slots are counted: then a call takes no lock.
-    full_at: CachePadded<AtomicTime>,
+    full_at: AtomicTime,
     state: Mutex<State>,
     reschedule: Notify,
+    clock: Clock,
+    pub(super) settings: Settings,
+    pub(super) budget: Budget,
     pub(super) calls: Counter,
     pub(super) refusals: Counter,
 }
@@ -37,12 +38,12 @@ struct State {
 impl Limiter {
     pub(super) fn new(name: &str, settings: Settings) -> Arc<Self> {
         let (labels, budget) = (Labels::layer(name), Budget::new(&settings));
-        // Long ago on any runtime's clock, paused or not.
-        let full_at = Time::now() - Duration::from_secs(1 << 30);
+        let full_at = Time::LONG_AGO;
         Arc::new(Self {
             settings,
             budget,
-            full_at: AtomicTime::new(full_at).into(),
+            full_at: AtomicTime::new(full_at),
+            clock: Clock::default(),
             state: Mutex::new(State { line: Line::new(budget, full_at), alarm: None }),
             reschedule: Notify::new(),
             calls: Counter::new("levee_origin_calls_total", &labels),
@@ -62,8 +63,8 @@ impl Limiter {
     /// Lets a call start now, if it need not wait. It then holds a slot, if those are counted.
     #[inline]
     pub(super) fn pass(&self, class: Class) -> bool {
+        let now = self.clock.quick_now();
         if !self.counts_slots() {
-            let now = Time::now();
             while let full_at = self.full_at.get()
                 && full_at != IN_LINE
             {
@@ -75,7 +76,7 @@ impl Limiter {
                 }
             }
         }
-        self.start_with(|line| line.pass(class, Time::now()))
+        self.start_with(|line| line.pass(class, now))
     }
 
     /// Runs a step that may start a call.
