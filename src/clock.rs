@@ -9,10 +9,14 @@ use tokio::time::Instant;
 
 use crate::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-static EPOCH: LazyLock<Epoch> = LazyLock::new(|| Epoch {
-    // Read first, so that coarse readings err on the late side.
-    coarse: coarse::origin(),
-    instant: std::time::Instant::now().into(),
+static EPOCH: LazyLock<Epoch> = LazyLock::new(|| {
+    let read = |_| {
+        // The kernel's first, so that its readings err on the late side.
+        let epoch = Epoch { coarse: coarse::origin(), instant: std::time::Instant::now().into() };
+        (coarse::origin() - epoch.coarse, epoch)
+    };
+    // The thread may be preempted between the two.
+    (0..4).map(read).min_by_key(|(took, _)| *took).expect("four readings").1
 });
 
 struct Epoch {

@@ -16,6 +16,7 @@ pub(crate) use self::pilot::{Land, Landing, Pilot};
 use self::table::Flight;
 pub(crate) use self::table::Table;
 use crate::cached::Outcome;
+use crate::clock::Clock;
 use crate::context::{LoadContext, Urgency};
 use crate::telemetry::{Counter, Histogram, Labels};
 use crate::{Error, Key, Keyspace};
@@ -24,6 +25,7 @@ use crate::{Error, Key, Keyspace};
 pub(crate) struct Flights<K, V> {
     pub(crate) keyspace: Keyspace<K, V>,
     tier: &'static str,
+    clock: Clock,
     /// Calls that joined another's load.
     pub(crate) merged: Counter,
     pub(crate) loads: Counter,
@@ -43,6 +45,7 @@ impl<K: Key, V: Send + Sync + 'static> Flights<K, V> {
         Arc::new(Self {
             keyspace: keyspace.clone(),
             tier,
+            clock: Clock::default(),
             merged: Counter::new("levee_merged_calls_total", &labels),
             loads: Counter::new("levee_loads_total", &labels),
             load_seconds: Histogram::new("levee_load_seconds", &labels),

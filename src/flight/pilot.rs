@@ -36,12 +36,13 @@ pub(crate) struct Pilot<K: Key, V: Send + Sync + 'static> {
     flights: Arc<Flights<K, V>>,
     flight: Arc<Flight<K, V>>,
     leader: LoadContext,
+    started: Time,
     landed: bool,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     pub(super) fn new(flights: Arc<Flights<K, V>>, flight: Arc<Flight<K, V>>, leader: LoadContext) -> Self {
-        Self { flights, flight, leader, landed: false }
+        Self { started: flights.clock.quick_now(), flights, flight, leader, landed: false }
     }
 
     /// Runs the load on its own task.
@@ -49,65 +50,68 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
-        spawn(self.run(load, land));
+        let (load, deadline) = self.prepare(load);
+        self.spawn(load, deadline, land);
     }
 
-    /// Gives the outcome of a load that needs no waiting, which saves a task. Any other moves to its
-    /// own task, and the flight comes back to be waited on.
-    pub(super) fn fly<F>(self, load: F, land: impl Land<K, V>) -> Result<Outcome<V>, Arc<Flight<K, V>>>
+    /// Gives the outcome of a load that needs no waiting, which saves a task and a timer. Any other
+    /// moves to its own task, and the flight comes back to be waited on.
+    pub(super) fn fly<F>(mut self, load: F, land: impl Land<K, V>) -> Result<Outcome<V>, Arc<Flight<K, V>>>
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
+        let (load, deadline) = self.prepare(load);
+        let mut load = Box::pin(load);
+        if let Some(outcome) = (&mut load).now_or_never() {
+            return Ok(self.land(outcome, land));
+        }
         let flight = self.flight.clone();
-        let mut run = Box::pin(self.run(load, land));
-        (&mut run).now_or_never().ok_or_else(|| {
-            spawn(run);
-            flight
-        })
+        self.spawn(load, deadline, land);
+        Err(flight)
     }
 
-    fn run<F, L>(mut self, load: F, land: L) -> impl Future<Output = Outcome<V>> + Send + use<K, V, F, L>
+    /// Puts the load in its context and span, and gives its deadline.
+    fn prepare<F>(&self, load: F) -> (impl Future<Output = Outcome<V>> + Send + use<K, V, F>, Time)
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
-        L: Land<K, V>,
     {
         let Flights { keyspace, tier, loads, .. } = &*self.flights;
         loads.increment();
         keyspace.members().wake_fleets();
         let span = tracing::info_span!("levee_load", keyspace = keyspace.name(), tier).or_current();
-        let started = Time::now();
         let key_hash = Some(self.flight.hash);
         let deadline = if self.leader.key_hash == key_hash {
-            self.leader.inner_deadline(started, keyspace.timeout())
+            self.leader.inner_deadline(self.started, keyspace.timeout())
         } else {
-            started + keyspace.timeout()
+            self.started + keyspace.timeout()
         };
         let context = LoadContext { deadline: Some(deadline), key_hash, urgency: self.flight.urgency.clone() };
         let load = AssertUnwindSafe(context.scope(load.instrument(span))).catch_unwind();
-        let load = timeout_at(deadline.instant(), load);
-        load.map(move |ended| {
-            let outcome = match ended {
-                Ok(Ok(outcome)) => outcome,
-                Ok(Err(panic)) => Err(Error::panicked(panic)),
-                Err(_) => Err(Error::timeout()),
-            };
-            let now = Time::now();
-            self.flights.load_seconds.record(now.since(started));
-            self.land(outcome, now, land)
-        })
+        (load.map(|ended| ended.unwrap_or_else(|panic| Err(Error::panicked(panic)))), deadline)
+    }
+
+    fn spawn(mut self, load: impl Future<Output = Outcome<V>> + Send + 'static, deadline: Time, land: impl Land<K, V>) {
+        spawn(async move {
+            let outcome = timeout_at(deadline.instant(), load).await.unwrap_or_else(|_| Err(Error::timeout()));
+            drop(self.land(outcome, land));
+        });
     }
 
     /// Stores and unregisters in one step, and only then wakes: a caller either joins this flight
     /// or finds what it stored.
-    fn land(&mut self, outcome: Outcome<V>, now: Time, land: impl Land<K, V>) -> Outcome<V> {
+    fn land(&mut self, outcome: Outcome<V>, land: impl Land<K, V>) -> Outcome<V> {
         self.landed = true;
+        let now = self.flights.clock.quick_now();
+        self.flights.load_seconds.record(now.since(self.started));
         let mut gate = self.flights.keyspace.flights().gate_at(self.flight.hash);
         let attached = gate.unregister(&self.flight);
         let outcome =
             caught(|| land(Landing { key: &self.flight.key, outcome, attached, now })).and_then(|outcome| outcome);
         drop(gate);
-        // Cannot fail: only this sets it.
-        let _ = self.flight.outcome.set(outcome.clone());
+        // Once it is unregistered, nobody else can get hold of it.
+        if Arc::strong_count(&self.flight) > 1 {
+            let _ = self.flight.outcome.set(outcome.clone());
+        }
         outcome
     }
 }
@@ -116,7 +120,7 @@ impl<K: Key, V: Send + Sync + 'static> Drop for Pilot<K, V> {
     fn drop(&mut self) {
         if !self.landed {
             let dropped = Err(Error::new("its load was dropped with its runtime"));
-            let _ = self.land(dropped, Time::now(), |landing: Landing<'_, K, V>| landing.outcome);
+            let _ = self.land(dropped, |landing: Landing<'_, K, V>| landing.outcome);
         }
     }
 }
