@@ -22,7 +22,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 use tower::ServiceBuilder;
-use tower_levee::http::{HttpCacheLayer, RespondLayer, StoredResponse, remove_hop_by_hop};
+use tower_levee::http::{HttpCacheLayer, RespondLayer, StoredResponse, UriKey, remove_hop_by_hop};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
 
 const USAGE: &str = "usage: caching_proxy LISTEN_ADDRESS UPSTREAM_URL, as in 127.0.0.1:8080 http://127.0.0.1:3000";
@@ -55,7 +55,7 @@ async fn run() -> anyhow::Result<()> {
     let responses = Keyspace::new("responses").load_timeout(Duration::from_secs(60));
     // The upstream sets each lifetime exactly, so the TTL is only a cap and nothing ends early.
     let memory = LocalHotCacheLayer::new(&responses, Duration::from_secs(24 * 60 * 60))
-        .capacity_by_weight(256 << 20, |_, response: &StoredResponse| response.size())
+        .capacity_by_weight(256 << 20, |key: &UriKey, response: &StoredResponse| key.as_ref().len() + response.size())
         .jitter(0.0)
         .refresh_ahead(0.0);
     let cache = HttpCacheLayer::new(&responses, memory).rfc_9111().max_body_size(8 << 20);

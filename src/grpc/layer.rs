@@ -98,7 +98,7 @@ impl<K: Key> GrpcCacheLayer<K> {
             key,
             methods,
             metadata: Vec::new(),
-            credentials: CREDENTIALS.into(),
+            credentials: CREDENTIALS.to_vec(),
             max_request_size: DEFAULT_MAX_REQUEST_SIZE,
             limits: Limits::default(),
         }))

@@ -12,14 +12,14 @@ use super::fields::{self, number};
 use super::sharing::StoredResponse;
 
 /// The request fields that the cache answers itself, and so keeps out of a shared load.
-pub(super) const CONDITIONS: [HeaderName; 4] = [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE];
+pub(super) static CONDITIONS: [HeaderName; 4] = [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE];
 
 /// Turns `response` into a 304 if the client has it already, or into a 206 if it wants one range of `whole`.
 pub(super) fn narrow(request: &HeaderMap, response: &mut Response<ResponseBody>, whole: Option<&Bytes>) {
     if response.status() != StatusCode::OK {
         return;
     }
-    if is_unmodified(request, response.headers()) {
+    if is_unmodified(request, response.headers(), whole.is_some()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         // axum gives a body of known length a `Content-Length`, and zero would be untrue here.
         *response.body_mut() = ResponseBody::joined(futures::stream::empty());
@@ -37,12 +37,13 @@ pub(super) fn narrow(request: &HeaderMap, response: &mut Response<ResponseBody>,
     }
 }
 
-/// RFC 9111 §4.3.2.
-fn is_unmodified(request: &HeaderMap, response: &HeaderMap) -> bool {
+/// RFC 9111 §4.3.2. `Date` stands in for `Last-Modified` only in a stored response.
+fn is_unmodified(request: &HeaderMap, response: &HeaderMap, is_stored: bool) -> bool {
     if request.contains_key(IF_NONE_MATCH) {
         return fields::members(request, IF_NONE_MATCH).any(|tag| tag == b"*" || Some(weak(tag)) == etag(response));
     }
-    let modified = || fields::date(response, LAST_MODIFIED).or_else(|| fields::date(response, DATE));
+    let modified =
+        || fields::date(response, LAST_MODIFIED).or_else(|| fields::date(response, DATE).filter(|_| is_stored));
     fields::date(request, IF_MODIFIED_SINCE).is_some_and(|since| modified().is_some_and(|at| at <= since))
 }
 

@@ -76,7 +76,7 @@ impl<S: HttpService<B>, K: Key, B: Default + 'static> Fetch<S, K, B> {
         mut head: Parts,
         previous: Option<&StoredResponse>,
     ) -> Result<(Response<ResponseBody>, Label), Error> {
-        for name in CONDITIONS {
+        for name in &CONDITIONS {
             head.headers.remove(name);
         }
         if let Some(previous) = previous.filter(|previous| previous.terms.has_validator) {

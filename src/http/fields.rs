@@ -6,7 +6,7 @@ use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName};
 
 /// The fields that mark a request as one user's, unless more are named.
-pub(crate) const CREDENTIALS: [HeaderName; 4] =
+pub(crate) static CREDENTIALS: [HeaderName; 4] =
     [header::AUTHORIZATION, header::COOKIE, header::PROXY_AUTHORIZATION, HeaderName::from_static("x-api-key")];
 
 /// The members of a comma-separated field, over all its lines. A comma inside quotes does not separate.

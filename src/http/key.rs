@@ -1,7 +1,6 @@
 //! The default key of a request: its host and original URI.
 
-use std::fmt;
-
+use axum::extract::OriginalUri;
 use http::Uri;
 use http::header::HOST;
 use http::request::Parts;
@@ -20,7 +19,7 @@ const LONGEST_KEY: usize = 8 * 1024;
 ///
 /// let pages = tower_levee::Keyspace::<UriKey, StoredResponse>::new("pages");
 /// let key = UriKey::from(&"https://Shop.example:443/items/42".parse()?);
-/// assert_eq!(key.to_string(), "shop.example/items/42");
+/// assert_eq!(key.as_ref(), "shop.example/items/42");
 /// pages.invalidate(&key);
 /// # Ok::<(), http::uri::InvalidUri>(())
 /// ```
@@ -59,20 +58,16 @@ impl From<&Uri> for UriKey {
     }
 }
 
-impl fmt::Display for UriKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+impl AsRef<str> for UriKey {
+    fn as_ref(&self) -> &str {
+        &self.0
     }
 }
 
 /// The URI as the client sent it, before a nested router took its prefix off.
 #[inline]
 pub(super) fn original_uri(request: &Parts) -> &Uri {
-    #[cfg(feature = "axum")]
-    if let Some(original) = request.extensions.get::<axum::extract::OriginalUri>() {
-        return original;
-    }
-    &request.uri
+    request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0)
 }
 
 /// `None` if the request names two hosts, or one that could pass for the start of a path: the
@@ -81,7 +76,7 @@ pub(super) fn original_uri(request: &Parts) -> &Uri {
 pub(super) fn host<'a>(request: &'a Parts, uri: &'a Uri) -> Option<&'a str> {
     let mut host = uri.authority().map(|authority| authority.as_str());
     for line in request.headers.get_all(HOST) {
-        let line = line.to_str().ok().filter(|line| !line.bytes().any(|byte| byte == b'/'))?;
+        let line = line.to_str().ok().filter(|line| !line.as_bytes().contains(&b'/'))?;
         if host.replace(line).is_some_and(|other| !other.eq_ignore_ascii_case(line)) {
             return None;
         }

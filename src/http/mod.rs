@@ -36,8 +36,6 @@
 //! - A body over 1 MiB, a stream or an upgrade passes through. A truncated body is not stored.
 //! - A successful unsafe request that passes through the layer invalidates its URI and all its variants.
 //!
-//! With axum, turn on the `axum` feature: without it, a nested router's prefix is missing from the key.
-//!
 //! # Failure and cancellation
 //!
 //! A load goes on when its callers leave, until the keyspace's timeout. A refusal, a timeout or a

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED, VARY};
+use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, VARY};
 use http::{HeaderMap, HeaderName, StatusCode, request, response};
 
 use super::directives::{Directives, seconds};
@@ -24,7 +24,7 @@ pub(super) struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { rfc_9111: false, public: false, allow_credentials: false, credentials: CREDENTIALS.into() }
+        Self { rfc_9111: false, public: false, allow_credentials: false, credentials: CREDENTIALS.to_vec() }
     }
 }
 
@@ -32,7 +32,7 @@ impl Policy {
     /// Whether a request with this field must go round the cache.
     #[inline]
     pub(super) fn is_bypassed_by(&self, name: &HeaderName) -> bool {
-        let governed_by_rfc = || self.rfc_9111 && CREDENTIALS[..2].contains(name);
+        let governed_by_rfc = || self.rfc_9111 && (name == AUTHORIZATION || name == COOKIE);
         self.credentials.contains(name) && !self.allow_credentials && !governed_by_rfc()
     }
 
@@ -40,11 +40,11 @@ impl Policy {
     pub(super) fn terms(&self, request: &request::Parts, response: &response::Parts, delay: Duration) -> Option<Terms> {
         let (status, headers) = (response.status, &response.headers);
         let said = Directives::of(headers);
-        let for_everyone = said.public || said.s_maxage.is_some() || self.public;
-        let despite_authorization = for_everyone || said.must_revalidate;
+        let for_everyone = said.public || said.s_maxage.is_some();
+        let despite_authorization = for_everyone || said.must_revalidate || (self.public && self.allow_credentials);
         let invited = match self.rfc_9111 {
             true => despite_authorization || !request.headers.contains_key(AUTHORIZATION),
-            false => for_everyone && !status.is_server_error(),
+            false => (for_everyone || self.public) && !status.is_server_error(),
         };
         let understood = !said.must_understand || status.canonical_reason().is_some();
         if !invited || !understood || !is_whole(response) || said.forbid_sharing(headers) {
@@ -84,13 +84,7 @@ impl Policy {
     /// Whether the request itself is content with a response that the keyed stack found for it.
     #[inline]
     pub(super) fn accepts(&self, request: &HeaderMap, stored: &Cached<StoredResponse>) -> bool {
-        if !self.rfc_9111 {
-            return true;
-        }
-        let (asked, terms, age) = (Directives::of(request), &stored.terms, StoredResponse::age(stored));
-        (terms.despite_authorization || !request.contains_key(AUTHORIZATION))
-            && asked.max_age.is_none_or(|most| age <= most)
-            && asked.min_fresh.zip(terms.lifetime).is_none_or(|(least, lifetime)| age + least <= lifetime)
+        !self.rfc_9111 || satisfies(stored, request)
     }
 
     /// The lifetime of a response that states none. `None` leaves it to the caches' TTLs.
@@ -102,6 +96,14 @@ impl Policy {
         }
         response.status.is_client_error().then_some(MISSING_LIFETIME)
     }
+}
+
+/// RFC 9111 §3.5 and §5.2.1.
+fn satisfies(stored: &Cached<StoredResponse>, request: &HeaderMap) -> bool {
+    let (asked, terms, age) = (Directives::of(request), &stored.terms, || StoredResponse::age(stored));
+    (terms.despite_authorization || !request.contains_key(AUTHORIZATION))
+        && asked.max_age.is_none_or(|most| age() <= most)
+        && asked.min_fresh.zip(terms.lifetime).is_none_or(|(least, lifetime)| age() + least <= lifetime)
 }
 
 /// Whether the response is all of a resource, and not a piece, a stream, an upgrade or a verdict on one request.

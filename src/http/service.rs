@@ -5,13 +5,13 @@ use std::{fmt, future};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::header::{ACCEPT, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
+use http::header::{ACCEPT, IF_MATCH, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body::Body;
 use tower::Service;
 
-use super::conditional::{self, CONDITIONS};
+use super::conditional;
 use super::directives::Directives;
 use super::fetch::Fetch;
 use super::layer::Cache;
@@ -121,18 +121,16 @@ impl<K: Key> Cache<K> {
         }
         let (mut conditional, mut ranged) = (false, false);
         for (name, value) in &head.headers {
-            let bypasses = match *name {
-                // A server is free to ignore this offer, which some clients make with every request.
-                UPGRADE => value != "h2c",
-                ACCEPT => value == "text/event-stream",
-                IF_MATCH | IF_UNMODIFIED_SINCE => true,
-                _ => self.policy.is_bypassed_by(name),
-            };
-            if bypasses {
-                return Course::Bypass;
+            match *name {
+                // A server is free to ignore `h2c`, which some clients offer with every request.
+                UPGRADE if value != "h2c" => return Course::Bypass,
+                ACCEPT if value == "text/event-stream" => return Course::Bypass,
+                IF_MATCH | IF_UNMODIFIED_SINCE => return Course::Bypass,
+                IF_NONE_MATCH | IF_MODIFIED_SINCE => conditional = true,
+                RANGE => (conditional, ranged) = (true, true),
+                _ if self.policy.is_bypassed_by(name) => return Course::Bypass,
+                _ => {}
             }
-            conditional |= CONDITIONS.contains(name);
-            ranged |= name == RANGE;
         }
         let Some(key) = self.key_of(head).filter(|_| !has_body) else { return Course::Bypass };
         let held = || self.responses.keyspace.peek(&key);

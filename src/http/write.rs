@@ -63,7 +63,6 @@ fn redirected(request: &Parts, location: &HeaderValue) -> Option<Parts> {
     });
     let mut request = request.clone();
     request.uri = Uri::from_parts(uri).ok()?;
-    #[cfg(feature = "axum")]
     request.extensions.insert(axum::extract::OriginalUri(request.uri.clone()));
     Some(request)
 }

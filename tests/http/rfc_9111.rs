@@ -26,6 +26,7 @@ async fn authorization_shares_only_what_is_explicitly_shareable() {
     let requests = [SIGNED_IN, ("/", &[]), SIGNED_IN, ("/", &[("cookie", "a=b")])];
     for (fields, bodies) in [(FOR_A_MINUTE, "1 2 3 2"), (&[("cache-control", "s-maxage=60")], "1 1 1 1")] {
         assert_eq!(Site::serve(counting(cache().rfc_9111(), fields)).await.bodies(&requests).await, bodies);
+        assert_eq!(Site::serve(counting(cache().rfc_9111().public(), fields)).await.bodies(&requests).await, bodies);
     }
 }
 

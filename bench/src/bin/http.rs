@@ -21,7 +21,7 @@ use tower_levee::http::{HttpCacheLayer, RespondLayer};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
 use tower_levee_bench::{Race, nanos_each, runtime, zipf};
 
-const REQUESTS: usize = 20_000;
+const REQUESTS: usize = 5_000;
 const TTL: Duration = Duration::from_secs(600);
 
 /// Counts the calls that get past a cache.
@@ -45,14 +45,15 @@ fn main() {
             }
         };
         let medians = Race::new(format!("hit, {size} B, {pages} pages, {threads} threads"), "ns")
-            .rounds(31)
+            .rounds(101)
             .ours("no cache, constant bytes", contender(|body| get(async move || body)))
             .ours("tower-levee", contender(levee))
             .peer("axum-response-cache", contender(axum_response_cache))
+            .peer("axum-response-cache, sending Age", contender(axum_response_cache_with_age))
             .peer("tower-http-cache", contender(tower_http_cache))
             .run();
-        if let [floor, ours, one, other] = medians[..] {
-            let (ours, best) = (ours - floor, one.min(other) - floor);
+        if let [floor, ours, ref peers @ ..] = medians[..] {
+            let (ours, best) = (ours - floor, peers.iter().copied().fold(f64::MAX, f64::min) - floor);
             println!("  added: {ours:.0} ns against the best peer's {best:.0} ns, a share of {:.2}", ours / best);
         }
     }
@@ -73,6 +74,10 @@ fn levee(body: Bytes) -> MethodRouter {
 
 fn axum_response_cache(body: Bytes) -> MethodRouter {
     handler(body).route_layer(axum_response_cache::CacheLayer::with_lifespan(TTL))
+}
+
+fn axum_response_cache_with_age(body: Bytes) -> MethodRouter {
+    handler(body).route_layer(axum_response_cache::CacheLayer::with_lifespan(TTL).add_response_headers())
 }
 
 /// It needs a `Sync` body, which axum's is not, so it wraps a plain service. That spares it some of axum's work.

@@ -35,7 +35,7 @@ pub(crate) trait Load: Send + Sync + 'static {
 
 /// One request's look-up of one key.
 pub(crate) struct Exchange<K, L: ?Sized = dyn Load> {
-    pub(super) key: K,
+    key: K,
     pub(crate) question: Question,
     /// A hit never makes it.
     mailbox: OnceLock<Arc<Mailbox>>,

@@ -1,7 +1,6 @@
 //! The two fields that the cache adds to a response: `Cache-Status` (RFC 9211) and `Age`.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use http::header::{CACHE_STATUS, Entry};
 use http::{HeaderMap, HeaderValue};
@@ -49,8 +48,8 @@ impl Label {
 
 /// Allocates nothing for the first hour.
 #[inline]
-pub(super) fn age_value(age: Duration) -> HeaderValue {
+pub(super) fn age_value(seconds: u64) -> HeaderValue {
     static NUMERALS: LazyLock<Vec<String>> = LazyLock::new(|| (0..=3600).map(|age| age.to_string()).collect());
-    let seconds = age.as_secs().min(1 << 31);
+    let seconds = seconds.min(1 << 31);
     NUMERALS.get(seconds as usize).map_or_else(|| seconds.into(), |numeral| HeaderValue::from_static(numeral))
 }

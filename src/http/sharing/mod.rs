@@ -37,24 +37,27 @@ pub use self::stack::KeyedLayer;
 use self::stack::Stack;
 use self::stats::Counters;
 pub use self::stats::ResponseStats;
+use self::stored::Generation;
 pub use self::stored::StoredResponse;
 pub(crate) use self::terms::Terms;
 use super::ResponseBody;
 use super::origin::Reply;
 use crate::cached::Outcome;
+use crate::clock::Clock;
 use crate::{Cached, Error, Key, Keyspace, LocalHotCacheLayer, Source};
 
 const DEFAULT_VARIANT_BYTES: u64 = 32 << 20;
 const LONGEST_VARIANT_LIFE: Duration = Duration::from_secs(60 * 60);
 
-type Variant<K> = (K, Option<u64>, Selector);
+type Variant = (Option<Generation>, Selector);
 
 #[derive(Clone)]
 pub(crate) struct Responses<K> {
     pub(crate) keyspace: Keyspace<K, StoredResponse>,
     first: Arc<Stack<K>>,
-    variants: Arc<Stack<Variant<K>>>,
+    variants: Arc<Stack<Variant>>,
     counters: Arc<Counters>,
+    clock: Arc<Clock>,
 }
 
 /// A look-up that has been polled once.
@@ -79,6 +82,7 @@ impl<K: Key> Responses<K> {
             first: Stack::new(keyspace, keyed),
             variants: variants(keyspace, DEFAULT_VARIANT_BYTES),
             counters: Arc::new(Counters::new(keyspace.name())),
+            clock: Arc::default(),
         }
     }
 
@@ -110,7 +114,7 @@ impl<K: Key> Responses<K> {
         // A variant may vary on more than the first response did, and so have variants of its own.
         for _ in 0..2 {
             let Some(other) = found.for_another(&exchange.question) else { return Ok(found) };
-            let key = (exchange.key.clone(), other.generation, other.selector.for_another(&exchange.question));
+            let key = (other.generation, other.selector.for_another(&exchange.question));
             let exchange = Exchange::new(key, exchange.question.clone(), exchange.loader.clone());
             found = self.variants.start(exchange.clone()).finish(&*exchange).await?;
         }
@@ -126,7 +130,7 @@ impl<K: Key> Responses<K> {
             _ => Label::Hit,
         };
         self.counters.count(label);
-        StoredResponse::reused(stored, label)
+        StoredResponse::reused(stored, label, &self.clock)
     }
 
     /// Marks and counts a response that came straight from the origin.
@@ -141,9 +145,9 @@ impl<K: Key> Responses<K> {
     }
 }
 
-fn variants<K: Key>(of: &Keyspace<K, StoredResponse>, bytes: u64) -> Arc<Stack<Variant<K>>> {
+fn variants<K>(of: &Keyspace<K, StoredResponse>, bytes: u64) -> Arc<Stack<Variant>> {
     let keyspace = Keyspace::new(format!("{}.variants", of.name())).load_timeout(of.timeout());
-    let weigh = |key: &Variant<K>, stored: &StoredResponse| key.2.size() + stored.size();
+    let weigh = |key: &Variant, stored: &StoredResponse| key.1.size() + stored.size();
     Stack::new(&keyspace, LocalHotCacheLayer::new(&keyspace, LONGEST_VARIANT_LIFE).capacity_by_weight(bytes, weigh))
 }
 

@@ -1,6 +1,8 @@
 //! A response as the keyed layers hold it.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +15,11 @@ use super::label::{Label, age_value};
 use super::selector::Selector;
 use super::{Question, Terms, wire};
 use crate::Cached;
+use crate::clock::Clock;
 use crate::http::{ResponseBody, remove_hop_by_hop};
+
+/// 128 random bits, so that no two loads on any instances have the same.
+pub(super) type Generation = [u64; 2];
 
 /// A whole response, and the terms on which it may be reused: the value of an adapter's keyspace.
 ///
@@ -33,7 +39,10 @@ pub struct StoredResponse {
     pub(super) selector: Selector,
     /// Names this load. The key's other variants are filed under it, and so go when it does.
     /// `None` marks a load whose response was for its leader alone.
-    pub(super) generation: Option<u64>,
+    pub(super) generation: Option<Generation>,
+    /// The `Age` that it was last sent with, which spares most hits a precise reading of the clock.
+    #[serde(skip)]
+    last_age: AtomicU64,
 }
 
 impl StoredResponse {
@@ -50,7 +59,7 @@ impl StoredResponse {
     pub(super) fn new(captured: &Captured, question: &Question, vary: &[HeaderName], terms: Terms) -> Self {
         let mut headers = detached(&captured.head.headers);
         remove_hop_by_hop(&mut headers);
-        headers.insert(AGE, age_value(terms.initial_age));
+        headers.insert(AGE, age_value(terms.initial_age.as_secs()));
         Label::Hit.append_to(&mut headers);
         Self {
             status: captured.head.status,
@@ -59,7 +68,8 @@ impl StoredResponse {
             trailers: captured.trailers.as_ref().map(detached).unwrap_or_default(),
             terms,
             selector: Selector::new(question, vary.iter().map(HeaderName::as_str)),
-            generation: Some(fastrand::u64(..)),
+            generation: Some([0, 1].map(|half| RandomState::new().hash_one(half))),
+            last_age: AtomicU64::new(0),
         }
     }
 
@@ -83,10 +93,17 @@ impl StoredResponse {
 
     /// The response for a caller that did not load it.
     #[inline]
-    pub(super) fn reused(this: &Cached<Self>, label: Label) -> Response<ResponseBody> {
+    pub(super) fn reused(this: &Cached<Self>, label: Label, clock: &Clock) -> Response<ResponseBody> {
         let mut response = this.response();
-        let age = Self::age(this);
-        if age.as_secs() != this.terms.initial_age.as_secs()
+        let mut age = this.last_age.load(Relaxed);
+        if !clock.is_before(this.stamp().loaded_at + Duration::from_secs(age + 1) - this.terms.initial_age) {
+            let precise = Self::age(this).as_secs();
+            if precise != age {
+                this.last_age.store(precise, Relaxed);
+            }
+            age = precise;
+        }
+        if age != this.terms.initial_age.as_secs()
             && let Some(field) = response.headers_mut().get_mut(AGE)
         {
             *field = age_value(age);
