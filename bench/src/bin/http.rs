@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::hint::black_box;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
@@ -19,9 +19,11 @@ use tower::{Service, ServiceBuilder};
 use tower_http_cache::prelude::InMemoryBackend;
 use tower_levee::http::{HttpCacheLayer, RespondLayer};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
-use tower_levee_bench::{Race, nanos_each, runtime, zipf};
+use tower_levee_bench::{Race, runtime, zipf};
 
-const REQUESTS: usize = 5_000;
+const REQUESTS: usize = 10_000;
+/// Short enough that most batches run without being preempted.
+const BATCH: usize = 100;
 const TTL: Duration = Duration::from_secs(600);
 
 /// Counts the calls that get past a cache.
@@ -45,7 +47,7 @@ fn main() {
             }
         };
         let medians = Race::new(format!("hit, {size} B, {pages} pages, {threads} threads"), "ns")
-            .rounds(101)
+            .rounds(21)
             .ours("no cache, constant bytes", contender(|body| get(async move || body)))
             .ours("tower-levee", contender(levee))
             .peer("axum-response-cache", contender(axum_response_cache))
@@ -93,19 +95,27 @@ fn tower_http_cache(body: Bytes) -> MethodRouter {
     get_service(service)
 }
 
-/// The time for each request on one of `threads`, from building it to reading its body.
+/// The median time for each request on one of `threads`, from building it to reading its body.
 fn round(runtime: &Runtime, app: &Router, uris: &Arc<[Uri]>, threads: usize, size: usize) -> f64 {
     let client = |_| {
         let (mut app, uris) = (app.clone(), uris.clone());
         runtime.spawn(async move {
-            for uri in uris.iter() {
-                let Ok(mut response) = app.call(request(uri)).await;
-                let frame = response.body_mut().frame().await.unwrap().unwrap();
-                assert_eq!(black_box(frame).data_ref().unwrap().len(), size);
+            let mut times = Vec::new();
+            for batch in uris.chunks_exact(BATCH) {
+                let started = Instant::now();
+                for uri in batch {
+                    let Ok(mut response) = app.call(request(uri)).await;
+                    let frame = response.body_mut().frame().await.unwrap().unwrap();
+                    assert_eq!(black_box(frame).data_ref().unwrap().len(), size);
+                }
+                times.push(started.elapsed());
             }
+            times
         })
     };
-    nanos_each(uris.len(), || drop(runtime.block_on(try_join_all((0..threads).map(client))).unwrap()))
+    let mut times = runtime.block_on(try_join_all((0..threads).map(client))).unwrap().concat();
+    times.sort();
+    times[times.len() / 2].as_nanos() as f64 / BATCH as f64
 }
 
 fn request(uri: &Uri) -> Request<Body> {

@@ -1,6 +1,4 @@
-//! The two fields that the cache adds to a response: `Cache-Status` (RFC 9211) and `Age`.
-
-use std::sync::LazyLock;
+//! The `Cache-Status` field of RFC 9211.
 
 use http::header::{CACHE_STATUS, Entry};
 use http::{HeaderMap, HeaderValue};
@@ -44,12 +42,4 @@ impl Label {
             headers.extend(lines.into_iter().map(|line| (CACHE_STATUS, line)));
         }
     }
-}
-
-/// Allocates nothing for the first hour.
-#[inline]
-pub(super) fn age_value(seconds: u64) -> HeaderValue {
-    static NUMERALS: LazyLock<Vec<String>> = LazyLock::new(|| (0..=3600).map(|age| age.to_string()).collect());
-    let seconds = seconds.min(1 << 31);
-    NUMERALS.get(seconds as usize).map_or_else(|| seconds.into(), |numeral| HeaderValue::from_static(numeral))
 }

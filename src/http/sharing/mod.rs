@@ -14,6 +14,7 @@ mod stack;
 mod stats;
 mod stored;
 mod terms;
+mod values;
 mod wire;
 
 use std::sync::Arc;
