@@ -60,3 +60,12 @@ pub use singleflight::{SingleflightLayer, optional_cache};
 pub use crate::grpc::{GrpcCacheLayer, GrpcErrors};
 #[cfg(feature = "http")]
 pub use crate::http::{HttpCacheLayer, RespondLayer, ServerErrors, StoredResponse};
+
+/// Compiles and runs the code in the manual.
+#[cfg(all(doctest, feature = "axum", feature = "redis"))]
+mod manual {
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+}
