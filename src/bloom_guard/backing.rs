@@ -20,6 +20,11 @@ pub(crate) trait Backing<K>: Send + Sync + 'static {
     fn rebuild(&self, settings: Settings) -> BoxFuture<'_, Result<(), Error>>;
 
     fn size(&self) -> Size;
+
+    /// False while the filter is known to pass every key for a reason of its own.
+    fn is_sound(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) enum Lookup {

@@ -79,7 +79,7 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
     pub(super) fn stats(&self) -> BloomGuardStats {
         let size = self.backing.size();
         BloomGuardStats {
-            open: !self.may_refuse(),
+            open: !self.may_refuse() || !self.backing.is_sound(),
             refused: self.refused.get(),
             verified: self.verified.get(),
             unannounced: self.unannounced.get(),
