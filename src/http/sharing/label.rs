@@ -1,4 +1,6 @@
-//! The `Cache-Status` field of RFC 9211.
+//! The two fields that the cache adds to a response: `Cache-Status` (RFC 9211) and `Age`.
+
+use std::sync::LazyLock;
 
 use http::header::{CACHE_STATUS, Entry};
 use http::{HeaderMap, HeaderValue};
@@ -42,4 +44,12 @@ impl Label {
             headers.extend(lines.into_iter().map(|line| (CACHE_STATUS, line)));
         }
     }
+}
+
+/// Allocates nothing for the first hour.
+#[inline]
+pub(super) fn age_value(seconds: u64) -> HeaderValue {
+    static NUMERALS: LazyLock<Vec<String>> = LazyLock::new(|| (0..=3600).map(|age| age.to_string()).collect());
+    let seconds = seconds.min(1 << 31);
+    NUMERALS.get(seconds as usize).map_or_else(|| seconds.into(), |numeral| HeaderValue::from_static(numeral))
 }

@@ -14,7 +14,6 @@ mod stack;
 mod stats;
 mod stored;
 mod terms;
-mod values;
 mod wire;
 
 use std::sync::Arc;

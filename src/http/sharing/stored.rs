@@ -11,9 +11,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
 use super::capture::Captured;
-use super::label::Label;
+use super::label::{Label, age_value};
 use super::selector::Selector;
-use super::values::{detached, numeral};
 use super::{Question, Terms, wire};
 use crate::Cached;
 use crate::clock::Clock;
@@ -60,7 +59,7 @@ impl StoredResponse {
     pub(super) fn new(captured: &Captured, question: &Question, vary: &[HeaderName], terms: Terms) -> Self {
         let mut headers = detached(&captured.head.headers);
         remove_hop_by_hop(&mut headers);
-        headers.insert(AGE, numeral(terms.initial_age.as_secs()));
+        headers.insert(AGE, age_value(terms.initial_age.as_secs()));
         Label::Hit.append_to(&mut headers);
         Self {
             status: captured.head.status,
@@ -107,7 +106,7 @@ impl StoredResponse {
         if age != this.terms.initial_age.as_secs()
             && let Some(field) = response.headers_mut().get_mut(AGE)
         {
-            *field = numeral(age);
+            *field = age_value(age);
         }
         if label != Label::Hit {
             Label::remove_from(response.headers_mut());
@@ -131,6 +130,12 @@ impl StoredResponse {
         *response.headers_mut() = self.headers.clone();
         response
     }
+}
+
+/// A copy that keeps no connection's read buffer alive.
+fn detached(headers: &HeaderMap) -> HeaderMap {
+    let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+    headers.iter().map(|(name, value)| (name.clone(), copy(value))).collect()
 }
 
 impl fmt::Debug for StoredResponse {
