@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fmt, iter};
 
 use tower::BoxError;
+use tower::timeout::error::Elapsed;
 
 use crate::clock::Time;
 
@@ -62,7 +63,7 @@ pub enum ErrorKind {
     RateLimited,
     /// The origin has been failing, so it was not called.
     CircuitOpen,
-    /// The origin did not answer in time.
+    /// The origin did not answer in time, by one of our timeouts or by tower's `Timeout`.
     Timeout,
     /// The origin failed or panicked.
     Origin,
@@ -91,11 +92,12 @@ impl Error {
 
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
-        match *self.repr() {
+        match self.repr() {
             Repr::NotFound { .. } => ErrorKind::NotFound,
             Repr::RateLimited { .. } => ErrorKind::RateLimited,
             Repr::CircuitOpen { .. } => ErrorKind::CircuitOpen,
             Repr::Timeout => ErrorKind::Timeout,
+            Repr::Origin(cause) if cause.is::<Elapsed>() => ErrorKind::Timeout,
             Repr::Origin(_) => ErrorKind::Origin,
             Repr::Unconfirmed(_) => ErrorKind::Unconfirmed,
         }

@@ -49,12 +49,15 @@ pub use bloom_guard::BloomGuardLayer;
 pub use cached::{Cached, Source};
 pub use circuit_breaker::CircuitBreakerLayer;
 pub use error::{Error, ErrorKind};
+pub use fallback::FallbackLayer;
+pub use hot_keys::HotKeysLayer;
 pub use keyspace::{Key, Keyspace, Touched};
 pub use levee::Levee;
 pub use local_cache::LocalHotCacheLayer;
 pub use lookup::{LookupFn, lookup_fn};
 pub use rate_limit::OriginRateLimitLayer;
 pub use singleflight::{SingleflightLayer, optional_cache};
+pub use warm_up::WarmUp;
 
 #[cfg(feature = "tonic")]
 pub use crate::grpc::{GrpcCacheLayer, GrpcErrors};

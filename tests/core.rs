@@ -144,3 +144,12 @@ async fn the_origins_error_is_reachable_through_anyhow() {
 fn a_zero_load_timeout_is_refused() {
     drop(Keyspace::<u64, u64>::new("items").load_timeout(Duration::ZERO));
 }
+
+#[tokio::test(start_paused = true)]
+async fn towers_timeout_is_a_timeout() {
+    let origin = Origin::table([(1, 1)]);
+    origin.hang();
+    let stack = tower::timeout::Timeout::new(origin, Duration::from_secs(1));
+    let error = Levee::<u64, u64>::new(&Keyspace::new("keys"), stack).get(1).await.unwrap_err();
+    assert_eq!(error.kind(), tower_levee::ErrorKind::Timeout);
+}
