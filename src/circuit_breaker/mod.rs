@@ -58,6 +58,8 @@
 //!
 //! A result counts only in the state that admitted its call. Beneath a cache or singleflight, a
 //! load counts once however many callers share it, and counts even if they have all left.
+//! Without either, a caller that leaves takes its call along. So keep the call timeout below any
+//! timeout above the breaker, or a hung origin will not trip it.
 //!
 //! # Failure and cancellation
 //!
