@@ -9,14 +9,12 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::members::{Member, Members};
+use super::stream::Stream;
 use crate::Key;
 use crate::clock::Time;
 use crate::context::Urgency;
 use crate::sync::Mutex;
 use crate::telemetry::{Counter, Labels};
-
-/// A pause this long ends a stream of keys.
-const STREAM_GAP: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
@@ -59,9 +57,7 @@ struct State<K, V> {
     open: VecDeque<Arc<Group<K, V>>>,
     /// The groups that have stopped gathering and have no answer yet.
     under_way: usize,
-    /// A key that comes while a batch is under way was not waiting for its answer, so more may
-    /// follow. Without this, a quick origin would get a stream of keys a few at a time.
-    streaming_until: Time,
+    stream: Stream,
 }
 
 impl<K, V> Batcher<K, V> {
@@ -77,11 +73,13 @@ impl<K, V> Batcher<K, V> {
     /// Until when it pays to gather more keys, as far as is known now.
     pub(super) fn busy_until(&self) -> Time {
         let state = self.state.lock();
-        if state.under_way == 0 { state.streaming_until } else { Time::NEVER }
+        if state.under_way == 0 { state.stream.until() } else { Time::NEVER }
     }
 
     pub(super) fn depart(&self) {
-        self.state.lock().under_way += 1;
+        let mut state = self.state.lock();
+        state.under_way += 1;
+        state.stream.batch_left(Time::now());
     }
 
     pub(super) fn arrive(&self) {
@@ -98,7 +96,7 @@ impl<K: Key, V> Batcher<K, V> {
         let labels = Labels::layer(name);
         Arc::new(Self {
             settings,
-            state: Mutex::new(State { open: VecDeque::new(), under_way: 0, streaming_until: Time::LONG_AGO }),
+            state: Mutex::new(State { open: VecDeque::new(), under_way: 0, stream: Stream::new() }),
             batches: Counter::new("levee_batches_total", &labels),
             keys: Counter::new("levee_batched_keys_total", &labels),
         })
@@ -107,10 +105,8 @@ impl<K: Key, V> Batcher<K, V> {
     /// Adds `member` to an open group, or gives a new one, which the caller must send on its way.
     pub(super) fn join(&self, origin: TypeId, member: Member<K, V>) -> Option<Arc<Group<K, V>>> {
         let now = Time::now();
-        let State { open, under_way, streaming_until } = &mut *self.state.lock();
-        if *under_way > 0 || now < *streaming_until {
-            *streaming_until = now + STREAM_GAP;
-        }
+        let State { open, under_way, stream } = &mut *self.state.lock();
+        stream.key_came(now, *under_way > 0);
         let found = open.iter().position(|group| group.origin == origin);
         let place = found.unwrap_or_else(|| {
             open.push_back(Group::new(origin, []));
@@ -122,6 +118,7 @@ impl<K: Key, V> Batcher<K, V> {
         if self.is_full(group) {
             group.due.notify_one();
             open.remove(place);
+            stream.batch_filled(now);
         }
         opened
     }

@@ -52,7 +52,8 @@ impl<K: Key, V> BatchLayer<K, V> {
         self.with(|layer| layer.settings.max_size = keys)
     }
 
-    /// Gathers keys for at most this long under load. A lone key on an idle origin never waits. Default 5 ms.
+    /// Gathers keys for at most this long [under load](super#when-a-batch-is-sent). A lone key on an
+    /// idle origin never waits. Default 5 ms.
     #[must_use]
     pub fn max_wait(self, wait: Duration) -> Self {
         self.with(|layer| layer.settings.max_wait = wait)

@@ -38,6 +38,10 @@
 //! turn comes, so the scarcer queries are, the more each one fetches. A call never joins a batch
 //! that the origin already has.
 //!
+//! On a multi-thread runtime a quick origin can answer each key of a flood before the next comes.
+//! So there a key also waits that millisecond just after a full batch, and, at most four times a
+//! second, after four batches back to back.
+//!
 //! A batch is background work at the limiter only while no user waits for any of its keys.
 //!
 //! # Defaults
@@ -62,6 +66,7 @@ mod journey;
 mod layer;
 mod members;
 mod service;
+mod stream;
 
 pub use self::layer::{BatchLayer, BatchStats};
 pub use self::service::{Batch, ResponseFuture};
