@@ -1,5 +1,6 @@
 //! What a load tells the layers beneath it. It travels in a task-local, so foreign layers pass it on.
 
+pub(crate) mod crowd;
 pub(crate) mod queueing;
 
 use std::mem;

@@ -169,6 +169,17 @@ async fn ten_thousand_cold_keys_cost_a_hundred_queries() {
     assert_eq!(origin.calls(), 200);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn get_many_fills_its_batches_however_slowly_its_keys_start() {
+    let origin = origin();
+    let slow = BatchLayer::new().max_size(10).layer(origin.batched()).map_request(|key: u64| {
+        std::thread::sleep(ms(2));
+        key
+    });
+    let results = Levee::<u64, u64>::new(&Keyspace::new("keys"), slow).get_many(0..45).await;
+    assert_eq!((count(&results, None), origin.calls()), (45, 5));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_stream_of_keys_is_gathered_until_it_pauses() {
     let origin = origin();

@@ -17,6 +17,7 @@ use super::batcher::{Batcher, Group};
 use crate::call::{Call, caught};
 use crate::clock::Time;
 use crate::context::LoadContext;
+use crate::context::crowd::Crowd;
 use crate::context::queueing::{self, Place};
 use crate::{Error, Key};
 
@@ -46,11 +47,11 @@ where
 {
     pub(super) fn spawn(service: S, batcher: Arc<Batcher<K, V>>, group: Arc<Group<K, V>>) {
         let journey = Self { service, batcher, group, departed: false };
-        tokio::spawn(journey.run().instrument(tracing::info_span!("levee_batch").or_current()));
+        tokio::spawn(journey.run(Crowd::current()).instrument(tracing::info_span!("levee_batch").or_current()));
     }
 
-    async fn run(mut self) {
-        gather(&self.batcher, &self.group).await;
+    async fn run(mut self, crowd: Option<Crowd>) {
+        gather(&self.batcher, &self.group, crowd).await;
         self.batcher.depart();
         self.departed = true;
         let mut place = None;
@@ -86,9 +87,17 @@ impl<S, K, V> Drop for Journey<S, K, V> {
     }
 }
 
-/// Waits for more keys while the origin is busy, and then for those that are arriving right now.
-async fn gather<K: Key, V>(batcher: &Batcher<K, V>, group: &Group<K, V>) {
+/// Waits for the rest of `crowd`, for more keys while the origin is busy, and then for those that are arriving right now.
+async fn gather<K: Key, V>(batcher: &Batcher<K, V>, group: &Group<K, V>, crowd: Option<Crowd>) {
     let deadline = Time::now() + batcher.settings.max_wait;
+    if let Some(mut crowd) = crowd {
+        while batcher.is_open(group) {
+            tokio::select! {
+                () = crowd.started() => break,
+                () = group.due.notified() => {}
+            }
+        }
+    }
     let mut size = 1;
     while batcher.is_open(group) {
         let until = batcher.busy_until().min(deadline);

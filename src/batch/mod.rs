@@ -42,6 +42,8 @@
 //! So there a key also waits that millisecond just after a full batch, and, at most four times a
 //! second, after four batches back to back.
 //!
+//! The keys of one [`get_many`](crate::Levee::get_many) arrive together, however long they take to start.
+//!
 //! A batch is background work at the limiter only while no user waits for any of its keys.
 //!
 //! # Defaults

@@ -10,6 +10,7 @@ use pin_project::pin_project;
 
 use super::lane::Lane;
 use crate::cached::Outcome;
+use crate::context::crowd::Crowd;
 use crate::{Cached, Error, ErrorKind};
 
 /// The future of [`Levee::get`](super::Levee::get).
@@ -83,6 +84,6 @@ impl<K, V> Future for GetMany<K, V> {
     type Output = Vec<Result<Cached<V>, Error>>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx)
+        Crowd::start(|| Pin::new(&mut self.0).poll(cx))
     }
 }
