@@ -38,17 +38,24 @@ where
     {
         let called = caught(|| match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Self::Called(service.call(request)),
-            // The instance that was polled has a place in line, or has failed, so it leaves.
-            Poll::Ready(Err(error)) => {
-                *service = service.clone();
-                Self::Failed(Error::new(error))
-            }
+            Poll::Ready(Err(error)) => Self::failed(service, Error::new(error)),
+            // The instance that was polled has a place in line, so it leaves with the call.
             Poll::Pending => {
                 let fresh = service.clone();
                 Self::lazy(mem::replace(service, fresh), request)
             }
         });
-        called.unwrap_or_else(Self::Failed)
+        called.unwrap_or_else(|panic| Self::failed(service, panic))
+    }
+
+    /// Replaces the instance that failed or panicked, which may hold capacity that it will never use.
+    #[cold]
+    fn failed(service: &mut S, error: Error) -> Self
+    where
+        S: Clone,
+    {
+        *service = service.clone();
+        Self::Failed(error)
     }
 }
 

@@ -153,3 +153,31 @@ async fn towers_timeout_is_a_timeout() {
     let error = Levee::<u64, u64>::new(&Keyspace::new("keys"), stack).get(1).await.unwrap_err();
     assert_eq!(error.kind(), tower_levee::ErrorKind::Timeout);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_poll_ready_holds_no_capacity() {
+    use std::task::{Context, Poll};
+
+    #[derive(Clone)]
+    struct NeverReady;
+
+    impl tower::Service<u64> for NeverReady {
+        type Response = u64;
+        type Error = Error;
+        type Future = std::future::Ready<Result<u64, Error>>;
+
+        fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+            std::panic::resume_unwind(Box::new("the pool is broken"))
+        }
+
+        fn call(&mut self, _: u64) -> Self::Future {
+            unreachable!()
+        }
+    }
+
+    let limited = tower::limit::ConcurrencyLimit::new(NeverReady, 1);
+    let [first, second] = [(); 2].map(|()| Levee::<u64, u64>::new(&Keyspace::new("items"), limited.clone()));
+    first.get(1).await.unwrap_err();
+    let answer = tokio::time::timeout(Duration::from_secs(1), second.get(1)).await;
+    assert_eq!(answer.expect("the first call still has the only permit").unwrap_err().kind(), ErrorKind::Origin);
+}
