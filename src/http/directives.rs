@@ -32,9 +32,11 @@ impl Directives {
         for directive in members(headers, CACHE_CONTROL) {
             let mut halves = directive.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
             let (name, argument) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
+            let unquoted = argument.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+            // A slip such as `private; max-age=5`, or a quote left open, may hide a ban on sharing.
+            found.no_store |= !is_token(name) || (unquoted.is_none() && !is_token(argument));
             // A time that is malformed counts as zero, and of two the shorter holds.
             let shorten = |time: &mut Option<Duration>| {
-                let unquoted = argument.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
                 let given = seconds(unquoted.unwrap_or(argument)).unwrap_or_default();
                 *time = Some(time.map_or(given, |earlier| earlier.min(given)));
             };
@@ -62,6 +64,17 @@ impl Directives {
     pub(crate) fn forbid_sharing(&self, headers: &HeaderMap) -> bool {
         self.private || self.no_store || headers.contains_key("set-cookie") || headers.contains_key("set-cookie2")
     }
+}
+
+/// Whether a response's `trailers` take back the sharing that its head allowed.
+pub(crate) fn withdraw_sharing(trailers: &HeaderMap) -> bool {
+    let said = Directives::of(trailers);
+    said.no_cache || said.forbid_sharing(trailers)
+}
+
+/// RFC 9110 §5.6.2, or empty.
+fn is_token(text: &[u8]) -> bool {
+    text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
 }
 
 /// A number of seconds, capped as RFC 9111 §1.2.2 allows.

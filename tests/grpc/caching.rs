@@ -42,6 +42,14 @@ async fn only_status_0_is_stored() {
 }
 
 #[tokio::test]
+async fn trailers_can_keep_a_response_to_its_caller() {
+    let (_, client) = serve!(Answers::new().layer());
+    for (script, number) in ["late cookie", "late cookie", "late private", "late private"].into_iter().zip(1..) {
+        assert_eq!(client.number(GET, query(script), &[]).await, number);
+    }
+}
+
+#[tokio::test]
 async fn a_hit_replays_the_trailers() {
     let cache = Answers::new().layer();
     let (_, client) = serve!(cache.clone());

@@ -94,6 +94,8 @@ impl Shop {
             "status 13 in the trailers" => &[("grpc-status", "13")],
             "no status" => &[],
             "trailers" => &[("grpc-status", "0"), ("x-cost", "7")],
+            "late cookie" => &[("grpc-status", "0"), ("set-cookie", "a=b")],
+            "late private" => &[("grpc-status", "0"), ("cache-control", "private")],
             "cookie" => {
                 response.headers_mut().insert("set-cookie", "a=b".parse().unwrap());
                 return response;

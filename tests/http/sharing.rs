@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::response::IntoResponse;
 use futures::future::join_all;
-use http::StatusCode;
+use http::header::SET_COOKIE;
+use http::{HeaderMap, StatusCode};
+use http_body_util::BodyExt;
 use tokio::sync::Barrier;
 use tower_levee::http::HttpCacheLayer;
 use tower_levee::{Keyspace, SingleflightLayer};
@@ -151,4 +154,27 @@ async fn only_the_leader_gets_the_responses_extensions() {
 #[should_panic(expected = "credential takes a header name")]
 fn a_bad_header_name_fails_when_the_layer_is_built() {
     let _ = cache().credential("x token");
+}
+
+#[tokio::test]
+async fn a_malformed_cache_control_is_not_shared() {
+    let cases: [(Fields, &str); 5] = [
+        (&[("cache-control", "private; max-age=60")], "1 2"),
+        (&[("cache-control", "no-store no-cache")], "1 2"),
+        (&[("cache-control", "note=a; private")], "1 2"),
+        (&[("cache-control", "note=\"a, private")], "1 2"),
+        (&[("cache-control", "note=\"a; private\", max-age = 60")], "1 1"),
+    ];
+    for (fields, bodies) in cases {
+        assert_eq!(Site::serve(counting(cache().public(), fields)).await.twice().await, bodies, "{fields:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_cookie_in_the_trailers_is_not_shared() {
+    let (app, _) = app(cache().public(), async |call, _| {
+        let trailers = HeaderMap::from_iter([(SET_COOKIE, call.into())]);
+        Body::new(Body::from(call.to_string()).with_trailers(async { Some(Ok(trailers)) }))
+    });
+    assert_eq!(Site::serve(app).await.twice().await, "1 2");
 }

@@ -11,6 +11,7 @@ use super::capture::Captured;
 use super::{Label, Question, StoredResponse, Terms};
 use crate::cached::Outcome;
 use crate::http::ResponseBody;
+use crate::http::directives::withdraw_sharing;
 use crate::sync::Mutex;
 use crate::{Cached, Error};
 
@@ -41,7 +42,7 @@ impl Leader {
         Self { question, mailbox: Some(mailbox) }
     }
 
-    /// Ends the load with a response for everyone that it selects.
+    /// Ends the load with a response for everyone that it selects, unless its trailers forbid that.
     pub(crate) fn share(
         mut self,
         captured: Captured,
@@ -49,6 +50,9 @@ impl Leader {
         terms: Terms,
         label: Label,
     ) -> Outcome<StoredResponse> {
+        if captured.trailers.as_ref().is_some_and(withdraw_sharing) {
+            return self.keep(captured.into_response());
+        }
         let stored = StoredResponse::new(&captured, &self.question, vary, terms);
         self.deliver(Mail { response: captured.into_response(), label, is_failure: false });
         Ok(Cached::new(stored).with_ttl(terms.ttl()))
