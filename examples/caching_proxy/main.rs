@@ -14,6 +14,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::VIA;
+use axum::http::uri::Authority;
 use axum::http::{HeaderValue, StatusCode, Uri, Version};
 use axum::response::Response;
 use axum::serve::ListenerExt;
@@ -44,8 +45,11 @@ async fn main() -> ExitCode {
 async fn run() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [address, url] = &arguments[..] else { bail!(USAGE) };
-    let is_plain_http = |url: Uri| url.scheme_str() == Some("http") && url.query().is_none();
-    ensure!(url.parse().is_ok_and(is_plain_http), "UPSTREAM_URL must be an http:// URL with no query, not {url:?}");
+    // The URL is not repeated, because it may hold a password.
+    ensure!(!url.contains(['@', '?', '#']), "UPSTREAM_URL cannot have a user, a query or a fragment");
+    let has_valid_port = |url: &Uri| url.port().is_some() || url.host() == url.authority().map(Authority::as_str);
+    let is_plain_http = |url: Uri| url.scheme_str() == Some("http") && has_valid_port(&url);
+    ensure!(url.parse().is_ok_and(is_plain_http), "UPSTREAM_URL must be http://HOST[:PORT][/PATH], not {url:?}");
 
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
