@@ -23,10 +23,9 @@ impl GrpcKey {
         let mut hasher = Sha256::new();
         absorb(&mut hasher, message);
         hasher.update(metadata.map_or(&[][..], |digest| digest));
-        let digits = hasher.finalize().into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        let mut key = String::with_capacity(method.len() + 65);
-        key.extend([method, "/"]);
-        key.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
+        let digit = |value: u8| b"0123456789abcdef"[usize::from(value)];
+        let digits = <[u8; 32]>::from(hasher.finalize()).map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+        let key = [method, "/", str::from_utf8(digits.as_flattened()).expect("hex digits")].concat();
         Self(key)
     }
 }

@@ -9,7 +9,7 @@ use tower_layer::Layer;
 use super::key::MetadataDigest;
 use super::service::Route;
 use super::{GrpcCache, GrpcKey};
-use crate::http::fields::{self, CREDENTIALS};
+use crate::http::fields::{self, Credentials};
 use crate::http::sharing::{Limits, Responses};
 use crate::http::{KeyedLayer, ResponseStats, StoredResponse};
 use crate::{Key, Keyspace};
@@ -39,7 +39,7 @@ pub(super) struct Cache<K> {
     pub(super) key: KeyFn<K>,
     pub(super) methods: HashSet<String, foldhash::fast::RandomState>,
     pub(super) metadata: Vec<HeaderName>,
-    pub(super) credentials: Vec<HeaderName>,
+    pub(super) credentials: Credentials,
     pub(super) max_request_size: usize,
     pub(super) limits: Limits,
 }
@@ -98,7 +98,7 @@ impl<K: Key> GrpcCacheLayer<K> {
             key,
             methods,
             metadata: Vec::new(),
-            credentials: CREDENTIALS.to_vec(),
+            credentials: Credentials::default(),
             max_request_size: DEFAULT_MAX_REQUEST_SIZE,
             limits: Limits::default(),
         }))
@@ -125,7 +125,7 @@ impl<K: Key> GrpcCacheLayer<K> {
     #[track_caller]
     pub fn credential(self, name: &str) -> Self {
         let name = fields::configured_name("credential", name);
-        self.with(|cache| cache.credentials.push(name))
+        self.with(|cache| cache.credentials.add(name))
     }
 
     /// A call with a longer message bypasses the cache. Default 64 KiB.

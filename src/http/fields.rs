@@ -5,9 +5,22 @@ use std::time::SystemTime;
 use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName};
 
-/// The fields that mark a request as one user's, unless more are named.
-pub(crate) static CREDENTIALS: [HeaderName; 4] =
-    [header::AUTHORIZATION, header::COOKIE, header::PROXY_AUTHORIZATION, HeaderName::from_static("x-api-key")];
+/// The fields that mark a request as one user's: the usual ones, and any that were added.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Credentials(Vec<HeaderName>);
+
+impl Credentials {
+    pub(crate) fn add(&mut self, name: HeaderName) {
+        self.0.push(name);
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, name: &HeaderName) -> bool {
+        matches!(*name, header::AUTHORIZATION | header::COOKIE | header::PROXY_AUTHORIZATION)
+            || name.as_str() == "x-api-key"
+            || self.0.contains(name)
+    }
+}
 
 /// The members of a comma-separated field, over all its lines. A comma inside quotes does not separate.
 pub(crate) fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {

@@ -2,6 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::HeaderValue;
 use http::request::Parts;
 use tower_layer::Layer;
 
@@ -27,13 +29,14 @@ pub(super) struct Cache<K> {
     pub(super) policy: Policy,
     pub(super) limits: Limits,
     key: KeyFn<K>,
-    key_has_path: bool,
+    /// Set when `K` is the default key, which holds the path and can be guessed.
+    from_uri_key: Option<fn(UriKey) -> K>,
 }
 
 impl HttpCacheLayer {
     /// Keys each request by its host and original URI. `keyed` is any stack of layers built from `keyspace`.
     pub fn new(keyspace: &Keyspace<UriKey, StoredResponse>, keyed: impl KeyedLayer<UriKey>) -> Self {
-        Self::with_key(keyspace, keyed, UriKey::of).with(|cache| cache.key_has_path = true)
+        Self::with_key(keyspace, keyed, UriKey::of).with(|cache| cache.from_uri_key = Some(|key| key))
     }
 }
 
@@ -42,6 +45,7 @@ impl<K: Key> HttpCacheLayer<K> {
     ///
     /// Requests with one key and one path share a response whatever their host or query, so put in
     /// the key whichever of those matter. Paths never share one, but a key's invalidation ends them all.
+    /// `key` sees the URI as the handler does, without the prefix of a nested router.
     ///
     /// ```
     /// use std::time::Duration;
@@ -65,7 +69,7 @@ impl<K: Key> HttpCacheLayer<K> {
             policy: Policy::default(),
             limits: Limits::default(),
             key: Arc::new(key),
-            key_has_path: false,
+            from_uri_key: None,
         }))
     }
 
@@ -95,7 +99,7 @@ impl<K: Key> HttpCacheLayer<K> {
     #[track_caller]
     pub fn credential(self, name: &str) -> Self {
         let name = fields::configured_name("credential", name);
-        self.with(|cache| cache.policy.credentials.push(name))
+        self.with(|cache| cache.policy.credentials.add(name))
     }
 
     /// Looks up requests with credentials like any others. Use it only where a layer above has
@@ -147,9 +151,20 @@ impl<K> Cache<K> {
         caught(|| (self.key)(request)).ok()?
     }
 
+    /// A key that is good for a look in the local cache, and the request's scope if it finds anything there.
     #[inline]
-    pub(super) fn scope_of<'a>(&self, request: &'a Parts) -> &'a [u8] {
-        if self.key_has_path { &[] } else { original_uri(request).path().as_bytes() }
+    pub(super) fn guess<'a>(&self, request: &'a Parts, host: Option<&HeaderValue>) -> Option<(K, &'a [u8])> {
+        match self.from_uri_key {
+            Some(convert) => Some((convert(UriKey::guess(request, host)?), &[])),
+            None => Some((self.key_of(request)?, original_uri(request).path().as_bytes())),
+        }
+    }
+
+    pub(super) fn scope_of(&self, request: &Parts) -> Bytes {
+        match self.from_uri_key {
+            Some(_) => UriKey::spelling(request),
+            None => Bytes::copy_from_slice(original_uri(request).path().as_bytes()),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, COOKIE, DATE, ETAG, EXPIRES
 use http::{HeaderMap, HeaderName, StatusCode, request, response};
 
 use super::directives::{Directives, seconds};
-use super::fields::{self, CREDENTIALS};
+use super::fields::{self, Credentials};
 use super::sharing::{StoredResponse, Terms};
 use crate::Cached;
 
@@ -14,18 +14,12 @@ use crate::Cached;
 const MISSING_LIFETIME: Duration = Duration::from_secs(5);
 const LONGEST_GUESS: Duration = Duration::from_secs(24 * 60 * 60);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Policy {
     pub(super) rfc_9111: bool,
     pub(super) public: bool,
     pub(super) allow_credentials: bool,
-    pub(super) credentials: Vec<HeaderName>,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self { rfc_9111: false, public: false, allow_credentials: false, credentials: CREDENTIALS.to_vec() }
-    }
+    pub(super) credentials: Credentials,
 }
 
 impl Policy {

@@ -7,7 +7,7 @@ use http::header::{CONTENT_LOCATION, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Uri};
 
-use super::key::{host, original_uri, without_default_port};
+use super::key::{host, original_uri, without_usual_port};
 use super::layer::Cache;
 use super::origin::Reply;
 use super::sharing::Label;
@@ -55,15 +55,24 @@ fn redirected(request: &Parts, location: &HeaderValue) -> Option<Parts> {
     let mut uri = base.clone().into_parts();
     uri.path_and_query = Some(match absolute(location) {
         Some(other) => {
-            let theirs = without_default_port(other.authority()?.as_str(), &other);
-            let ours = without_default_port(host(request, base)?, base);
+            let theirs = without_usual_port(other.authority()?.as_str());
+            let ours = without_usual_port(host(request, base)?);
             other.path_and_query().filter(|_| theirs.eq_ignore_ascii_case(ours))?.clone()
         }
         None => resolve(base.path(), location).parse().ok()?,
     });
+    let original = Uri::from_parts(uri).ok()?;
+
+    // A key function sees the URI without the prefix of a nested router.
+    let own_path = request.uri.path();
+    let prefix = base.path().strip_suffix(own_path).or((own_path == "/").then_some(base.path())).unwrap_or_default();
+    let nested = original.path_and_query()?.as_str().strip_prefix(prefix).filter(|rest| rest.starts_with('/'));
+    let mut uri = original.clone().into_parts();
+    uri.path_and_query = nested.and_then(|rest| rest.parse().ok()).or(uri.path_and_query);
+
     let mut request = request.clone();
     request.uri = Uri::from_parts(uri).ok()?;
-    request.extensions.insert(axum::extract::OriginalUri(request.uri.clone()));
+    request.extensions.insert(axum::extract::OriginalUri(original));
     Some(request)
 }
 

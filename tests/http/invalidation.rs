@@ -1,8 +1,10 @@
 //! Unsafe methods, and the keyspace.
 
+use axum::Router;
 use axum::response::IntoResponse;
 use http::{Method, StatusCode};
-use tower_levee::http::UriKey;
+use tower_levee::http::{HttpCacheLayer, UriKey};
+use tower_levee::{Keyspace, LocalHotCacheLayer};
 
 use crate::site::*;
 
@@ -55,6 +57,35 @@ async fn it_also_invalidates_its_location_on_the_same_host() {
         let site = site().await;
         site.send("POST /a/new", &[("x-status", "201"), ("x-location", location)]).await;
         assert_eq!(site.bodies(VARIANTS).await, bodies, "{location}");
+    }
+}
+
+#[tokio::test]
+async fn it_reaches_every_spelling_of_its_uri() {
+    let spellings: &[(&str, Fields)] =
+        &[("/%7e%c3%a9", &[]), ("/~%C3%A9", &[]), ("/~%C3%A9", &[("host", "shop.test:443")])];
+    for (target, host) in
+        [("/%7E%C3%a9", "shop.test"), ("/~%C3%A9", "Shop.test:443"), ("http://shop.test:80/~%c3%a9", "shop.test")]
+    {
+        let site = Site::serve(counting(cache(), PUBLIC)).await;
+        assert_eq!([site.bodies(spellings).await, site.bodies(spellings).await], ["1 2 3"; 2]);
+        site.send(&format!("PUT {target}"), &[("host", host)]).await;
+        assert_eq!(site.bodies(spellings).await, "5 6 7", "{target}");
+    }
+}
+
+#[tokio::test]
+async fn a_location_reaches_a_typed_key_in_a_nested_router() {
+    for write in ["POST /api/new", "POST /api"] {
+        let items = Keyspace::new("items");
+        let cache = HttpCacheLayer::with_key(&items, LocalHotCacheLayer::new(&items, TTL), |request| {
+            request.uri.path().strip_prefix("/items/")?.parse::<u64>().ok()
+        });
+        let nested = counting(cache.public(), &[("location", "/api/items/7")]);
+        let site = Site::serve(Router::new().nest_service("/api", nested)).await;
+        assert_eq!(site.bodies(&[("/api/items/7", &[]), ("/api/items/7", &[])]).await, "1 1");
+        site.send(write, &[]).await;
+        assert_eq!(site.get("/api/items/7").await.body, "3", "{write}");
     }
 }
 

@@ -3,7 +3,7 @@
 use axum::Router;
 use axum::routing::get;
 use tower::ServiceBuilder;
-use tower_levee::http::{HttpCacheLayer, RespondLayer};
+use tower_levee::http::{HttpCacheLayer, RespondLayer, UriKey};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
 
 use crate::site::*;
@@ -40,6 +40,30 @@ async fn a_request_that_is_unclear_about_its_host_fills_nothing() {
         ("/a/b", &[]),
     ];
     assert_eq!(site.bodies(requests).await, "1 2 3 4");
+}
+
+#[tokio::test]
+async fn a_request_that_spells_out_anothers_key_does_not_get_its_response() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    let pairs: [[(&str, Fields); 2]; 6] = [
+        [("/a/b", &[]), ("/b", &[("host", "shop.test/a")])],
+        [("/c", &[]), ("/c", &[("host", "other.test"), ("host", "shop.test")])],
+        [("/d", &[]), ("http://other.test/d", &[])],
+        [("/e", &[("host", "shop.test:80:80")]), ("/e", &[("host", "shop.test:80")])],
+        [("/%%34%31", &[]), ("/%41", &[])],
+        [("/%61dmin", &[]), ("/admin", &[])],
+    ];
+    for (pair, first) in pairs.iter().zip((1..).step_by(2)) {
+        assert_eq!(site.bodies(pair).await, format!("{first} {}", first + 1), "{pair:?}");
+    }
+}
+
+#[test]
+fn a_key_is_serialised_as_its_text() {
+    let key = UriKey::from(&"http://Shop.test:80/%7ea%2f?b".parse().unwrap());
+    let text = serde_json::to_string(&key).unwrap();
+    assert_eq!(text, r#""shop.test/~a%2F?b""#);
+    assert_eq!(serde_json::from_str::<UriKey>(&text).unwrap(), key);
 }
 
 #[tokio::test]

@@ -38,7 +38,12 @@ impl Selector {
     pub(super) fn selects(&self, head: &Parts, scope: &[u8]) -> bool {
         (!self.head_only || head.method == Method::HEAD)
             && ((self.scope.is_empty() && scope.is_empty()) || self.scope == scope)
-            && self.fields.iter().all(|(name, value)| normalised(&head.headers, name).as_deref() == value.as_deref())
+            && (self.fields.is_empty() || self.selects_fields(&head.headers))
+    }
+
+    #[inline(never)]
+    fn selects_fields(&self, headers: &HeaderMap) -> bool {
+        self.fields.iter().all(|(name, value)| normalised(headers, name).as_deref() == value.as_deref())
     }
 
     pub(super) fn size(&self) -> usize {

@@ -57,9 +57,12 @@ impl StoredResponse {
     }
 
     pub(super) fn new(captured: &Captured, question: &Question, vary: &[HeaderName], terms: Terms) -> Self {
-        let mut headers = detached(&captured.head.headers);
-        remove_hop_by_hop(&mut headers);
-        headers.insert(AGE, age_value(terms.initial_age.as_secs()));
+        let mut received = detached(&captured.head.headers);
+        remove_hop_by_hop(&mut received);
+        received.remove(AGE);
+        // First, where a hit finds it without hashing.
+        let mut headers = HeaderMap::from_iter([(AGE, age_value(terms.initial_age.as_secs()))]);
+        headers.extend(received);
         Label::Hit.append_to(&mut headers);
         Self {
             status: captured.head.status,
@@ -104,7 +107,7 @@ impl StoredResponse {
             age = precise;
         }
         if age != this.terms.initial_age.as_secs()
-            && let Some(field) = response.headers_mut().get_mut(AGE)
+            && let Some((_, field)) = response.headers_mut().iter_mut().find(|(name, _)| **name == AGE)
         {
             *field = age_value(age);
         }
@@ -132,9 +135,13 @@ impl StoredResponse {
     }
 }
 
-/// A copy that keeps no connection's read buffer alive.
+/// A copy that keeps no connection's read buffer alive. Its values share one buffer, so a hit
+/// touches one reference count for them all.
 fn detached(headers: &HeaderMap) -> HeaderMap {
-    let copy = |value: &HeaderValue| HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+    let mut buffer = Bytes::from(headers.iter().map(|(_, value)| value.as_bytes()).collect::<Vec<_>>().concat());
+    let mut copy = |value: &HeaderValue| {
+        HeaderValue::from_maybe_shared(buffer.split_to(value.len())).unwrap_or_else(|_| value.clone())
+    };
     headers.iter().map(|(name, value)| (name.clone(), copy(value))).collect()
 }
 
