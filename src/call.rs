@@ -31,31 +31,38 @@ where
 
     /// Calls `service` at once if it is ready, for layers that a cache hit passes through:
     /// cloning the stack would cost more than the hit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(service: &mut S, request: Req) -> Self
     where
         S: Clone,
     {
-        let called = caught(|| match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => Self::Called(service.call(request)),
-            Poll::Ready(Err(error)) => Self::failed(service, Error::new(error)),
-            // The instance that was polled has a place in line, so it leaves with the call.
-            Poll::Pending => {
-                let fresh = service.clone();
-                Self::lazy(mem::replace(service, fresh), request)
-            }
-        });
-        called.unwrap_or_else(|panic| Self::failed(service, panic))
+        match caught(|| service.poll_ready(&mut Context::from_waker(Waker::noop())).map_err(Error::new)) {
+            Ok(Poll::Ready(Ok(()))) => match caught(|| service.call(request)) {
+                Ok(future) => Self::Called(future),
+                Err(panic) => Self::Failed(Self::fail(service, panic)),
+            },
+            Ok(Poll::Pending) => Self::lazy(Self::retire(service), request),
+            Ok(Poll::Ready(Err(error))) | Err(error) => Self::Failed(Self::fail(service, error)),
+        }
     }
 
-    /// Replaces the instance that failed or panicked, which may hold capacity that it will never use.
+    /// Swaps in a fresh clone. The instance that was polled may hold a place in line, or capacity.
     #[cold]
-    fn failed(service: &mut S, error: Error) -> Self
+    fn retire(service: &mut S) -> S
     where
         S: Clone,
     {
-        *service = service.clone();
-        Self::Failed(error)
+        let fresh = service.clone();
+        mem::replace(service, fresh)
+    }
+
+    #[cold]
+    fn fail(service: &mut S, error: Error) -> Error
+    where
+        S: Clone,
+    {
+        Self::retire(service);
+        error
     }
 }
 
@@ -66,18 +73,29 @@ where
 {
     type Output = Result<S::Response, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        caught(|| match self.project() {
-            Projection::Readying(future) => future.poll(cx).map_err(Error::new),
-            Projection::Called(future) => future.poll(cx).map_err(Error::new),
+        match self.project() {
+            Projection::Readying(future) => poll_caught(future, cx),
+            Projection::Called(future) => poll_caught(future, cx),
             Projection::Failed(error) => Poll::Ready(Err(error.clone())),
-        })?
+        }
     }
 }
 
-/// Runs a user's code, and turns its panic into an error.
 #[inline]
+fn poll_caught<T, E>(
+    future: Pin<&mut impl Future<Output = Result<T, E>>>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<T, Error>>
+where
+    E: Into<BoxError> + 'static,
+{
+    caught(|| future.poll(cx).map_err(Error::new))?
+}
+
+/// Runs a user's code, and turns its panic into an error.
+#[inline(always)]
 pub(crate) fn caught<T>(run: impl FnOnce() -> T) -> Result<T, Error> {
     catch_unwind(AssertUnwindSafe(run)).map_err(Error::panicked)
 }

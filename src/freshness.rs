@@ -72,7 +72,7 @@ impl Freshness {
         if !value.storable || self.ttl.is_zero() || usable_until <= now {
             return None;
         }
-        let mut refresh_at = fresh_until - fresh_until.since(now).mul_f64(self.refresh_ahead);
+        let mut refresh_at = fresh_until - share(fresh_until.since(now), self.refresh_ahead);
         // The tier beneath has nothing newer, and asking it again at once would not change that.
         if value.stale || replaced.is_some_and(|replaced| value.fresh_until <= replaced + SAME_DEADLINE) {
             refresh_at = refresh_at.max(now + self.refresh_backoff);
@@ -108,9 +108,13 @@ impl Freshness {
     }
 
     fn jittered(&self, ttl: Duration) -> Duration {
-        let cut = Duration::try_from_secs_f64(ttl.as_secs_f64() * self.jitter * fastrand::f64());
-        ttl.saturating_sub(cut.unwrap_or_default())
+        ttl.saturating_sub(share(ttl, self.jitter * fastrand::f64()))
     }
+}
+
+/// Unlike `Duration::mul_f64`, it is quick and saturates.
+fn share(whole: Duration, fraction: f64) -> Duration {
+    Duration::from_nanos((whole.as_secs_f64() * fraction * 1e9) as u64)
 }
 
 /// One deadline read twice from Redis can differ by this much, as the clock offset is resampled.

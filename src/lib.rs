@@ -12,6 +12,7 @@ mod freshness;
 mod keyspace;
 mod levee;
 mod lookup;
+mod per_thread;
 mod sync;
 mod telemetry;
 

@@ -114,7 +114,7 @@ pub fn runtime(workers: usize) -> tokio::runtime::Runtime {
 }
 
 /// The output of a future that needs no waiting.
-#[inline]
+#[inline(always)]
 pub fn now<F: Future>(future: F) -> F::Output {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(output) => output,

@@ -38,7 +38,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         ResponseFuture(match self.guard.look_up(request.borrow()) {
             Lookup::Pass => State::Called(Call::now(&mut self.inner, request)),
@@ -113,7 +113,7 @@ enum State<S: Service<Req>, Req> {
 impl<S: Service<Req, Error: Into<BoxError> + 'static>, Req> Future for ResponseFuture<S, Req> {
     type Output = Result<S::Response, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().0.project() {
             Projection::Called(call) => call.poll(cx),

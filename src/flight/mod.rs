@@ -89,22 +89,24 @@ impl<K: Key, V: Send + Sync + 'static> Flights<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Boarding<K, V> {
-    /// The caller's answer. `load` and `land` are used only if it leads.
-    pub(crate) async fn arrive<F>(self, load: F, land: impl Land<K, V>) -> Outcome<V>
+    /// The caller's answer. If it leads, this starts `load`; otherwise `load` and `land` are dropped.
+    ///
+    /// No `async fn`, which would keep room for the load in every waiter.
+    pub(crate) fn arrive<F, L>(self, load: F, land: L) -> impl Future<Output = Outcome<V>> + use<K, V, F, L>
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
+        L: Land<K, V>,
     {
-        let flight = match self {
-            Self::Answered(outcome) => return outcome,
-            Self::Joined(flight) => {
-                drop((load, land));
-                flight
-            }
-            Self::Leading(pilot) => match pilot.fly(load, land) {
-                Ok(outcome) => return outcome,
-                Err(flight) => flight,
-            },
+        let answer = match self {
+            Self::Answered(outcome) => Ok(outcome),
+            Self::Joined(flight) => Err(flight),
+            Self::Leading(pilot) => pilot.fly(load, land),
         };
-        flight.outcome.wait().await.clone()
+        async move {
+            match answer {
+                Ok(outcome) => outcome,
+                Err(flight) => flight.outcome.wait().await.clone(),
+            }
+        }
     }
 }

@@ -34,7 +34,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         // Or a key's own refreshes would keep it hot.
         if LoadContext::is_live() {

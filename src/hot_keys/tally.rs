@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
+use crate::per_thread::own;
+
 /// Stands for a key: 40 bits of its hash. The high 12 pick a bucket, and a slot holds the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Id(u64);
@@ -98,7 +100,7 @@ impl Tally {
     /// Counts a read, and says now and then that its key is busy enough to be known by name.
     #[inline]
     pub(super) fn count(&self, id: Id) -> bool {
-        let table = self.tables.get().unwrap_or_else(|| self.open_table());
+        let table = own(&self.tables, Table::new);
         let tag = id.tag(self.round.load(Relaxed));
         let worth_naming = match table.buckets[id.bucket()].find(tag) {
             Some(slot) => {
@@ -110,11 +112,6 @@ impl Tally {
         };
         table.reads.store(table.reads.load(Relaxed) + 1, Relaxed);
         worth_naming
-    }
-
-    #[cold]
-    fn open_table(&self) -> &CachePadded<Table> {
-        self.tables.get_or(Table::new)
     }
 
     /// The reads of `id` since the last harvest, and those of all keys.

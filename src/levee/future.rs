@@ -2,13 +2,12 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::future::{BoxFuture, JoinAll, join_all};
 use pin_project::pin_project;
 
-use super::lane::Lane;
+use super::lane::Handle;
 use crate::cached::Outcome;
 use crate::context::crowd::Crowd;
 use crate::{Cached, Error, ErrorKind};
@@ -17,25 +16,25 @@ use crate::{Cached, Error, ErrorKind};
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct Get<K, V> {
-    unstarted: Option<(Arc<dyn Lane<K, V>>, K)>,
+    unstarted: Option<(Handle<K, V>, K)>,
     waiting: Option<BoxFuture<'static, Outcome<V>>>,
 }
 
 impl<K, V> Get<K, V> {
     #[inline]
-    pub(super) fn new(lane: Arc<dyn Lane<K, V>>, key: K) -> Self {
-        Self { unstarted: Some((lane, key)), waiting: None }
+    pub(super) fn new(stack: Handle<K, V>, key: K) -> Self {
+        Self { unstarted: Some((stack, key)), waiting: None }
     }
 }
 
 impl<K, V> Future for Get<K, V> {
     type Output = Result<Cached<V>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         match this.unstarted.take() {
-            Some((lane, key)) => lane.start(key, cx, this.waiting),
+            Some((stack, key)) => stack.start(key, cx, this.waiting),
             None => this.waiting.as_mut().expect("polled after completion").as_mut().poll(cx),
         }
     }

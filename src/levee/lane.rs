@@ -3,6 +3,7 @@
 //! Each thread has a lane: its own clone of the stack, and a box in which to poll the stack's
 //! future. A call that is ready at once leaves the box for the next. One that must wait takes it along.
 
+use std::cell::RefCell;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,120 +11,81 @@ use std::task::{Context, Poll};
 
 use crossbeam_utils::CachePadded;
 use futures::TryFutureExt;
-use futures::future::{BoxFuture, OkInto};
+use futures::future::BoxFuture;
 use thread_local::ThreadLocal;
 use tower::{BoxError, Service};
 
 use crate::cached::Outcome;
 use crate::call::Call;
+use crate::per_thread::own;
 use crate::sync::Mutex;
 use crate::{Cached, Error};
 
-pub(crate) trait Lane<K, V>: Send + Sync {
+type Waiting<V> = Option<BoxFuture<'static, Outcome<V>>>;
+
+pub(crate) trait Stack<K, V>: Send + Sync {
     /// Calls the stack and polls its future once. If that must wait, it is left in `waiting`.
-    fn start(
-        &self,
-        key: K,
-        cx: &mut Context<'_>,
-        waiting: &mut Option<BoxFuture<'static, Outcome<V>>>,
-    ) -> Poll<Outcome<V>>;
+    fn start(&self, key: K, cx: &mut Context<'_>, waiting: &mut Waiting<V>) -> Poll<Outcome<V>>;
 }
 
-type SharedLane<K, V> = Arc<dyn Lane<K, V>>;
+/// Keeps a stack alive, through a reference count that belongs to one thread.
+pub(crate) type Handle<K, V> = Arc<CachePadded<Arc<dyn Stack<K, V>>>>;
 
 pub(crate) struct Lanes<K, V> {
-    by_thread: ThreadLocal<SharedLane<K, V>>,
-    open: Box<dyn Fn() -> SharedLane<K, V> + Send + Sync>,
+    stack: Arc<dyn Stack<K, V>>,
+    handles: ThreadLocal<Handle<K, V>>,
 }
 
 impl<K: Send + 'static, V: 'static> Lanes<K, V> {
     pub(crate) fn new<S>(stack: S) -> Self
     where
-        S: Service<K> + Clone + Send + 'static,
-        S::Response: Into<Cached<V>>,
-        S::Error: Into<BoxError>,
-        S::Future: Send,
+        S: Service<K, Response: Into<Cached<V>>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
     {
-        let original = Arc::new(Mutex::new(stack));
-        let open = move || -> SharedLane<K, V> {
-            let own = Mutex::new(Runner::new(original.lock().clone()));
-            Arc::new(CachePadded::new(StackLane { own, original: original.clone() }))
+        let stack = Arc::new(Erased { original: Mutex::new(stack), lanes: ThreadLocal::new() });
+        Self { stack, handles: ThreadLocal::new() }
+    }
+
+    #[inline]
+    pub(crate) fn this_thread(&self) -> Handle<K, V> {
+        own(&self.handles, || Arc::new(CachePadded::new(self.stack.clone()))).clone()
+    }
+}
+
+struct Erased<S: Service<K, Future: Send> + Send, K: Send> {
+    original: Mutex<S>,
+    lanes: ThreadLocal<CachePadded<RefCell<Lane<S, K>>>>,
+}
+
+impl<S, K, V> Stack<K, V> for Erased<S, K>
+where
+    S: Service<K, Response: Into<Cached<V>>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
+    K: Send + 'static,
+    V: 'static,
+{
+    fn start(&self, key: K, cx: &mut Context<'_>, waiting: &mut Waiting<V>) -> Poll<Outcome<V>> {
+        let open = || Lane { stack: self.original.lock().clone(), call: Box::pin(idle()) };
+        let Ok(mut lane) = own(&self.lanes, || RefCell::new(open()).into()).try_borrow_mut() else {
+            // The origin is calling its own stack.
+            let call = Call::lazy(self.original.lock().clone(), key);
+            return waiting.insert(Box::pin(call.ok_into())).as_mut().poll(cx);
         };
-        Self { by_thread: ThreadLocal::new(), open: Box::new(open) }
-    }
-
-    #[inline]
-    pub(crate) fn this_thread(&self) -> SharedLane<K, V> {
-        self.by_thread.get_or(&self.open).clone()
-    }
-}
-
-struct StackLane<S: Service<K>, K, V> {
-    own: Mutex<Runner<S, K, V>>,
-    original: Arc<Mutex<S>>,
-}
-
-impl<S, K, V> Lane<K, V> for CachePadded<StackLane<S, K, V>>
-where
-    S: Service<K> + Clone + Send + 'static,
-    S::Response: Into<Cached<V>>,
-    S::Error: Into<BoxError>,
-    S::Future: Send,
-    K: Send + 'static,
-    V: 'static,
-{
-    fn start(
-        &self,
-        key: K,
-        cx: &mut Context<'_>,
-        waiting: &mut Option<BoxFuture<'static, Outcome<V>>>,
-    ) -> Poll<Outcome<V>> {
-        if let Some(mut runner) = self.own.try_lock() {
-            return runner.start(key, cx, waiting);
-        }
-        // The origin is calling its own stack, or the future has moved to another thread.
-        let stack = self.original.lock().clone();
-        waiting.insert(Box::pin(Call::lazy(stack, key).ok_into())).as_mut().poll(cx)
+        let Lane { stack, call } = &mut *lane;
+        call.set(Call::now(stack, key));
+        let Poll::Ready(answer) = call.as_mut().poll(cx) else {
+            *waiting = Some(Box::pin(mem::replace(call, Box::pin(idle())).ok_into()));
+            return Poll::Pending;
+        };
+        // A finished future may still hold something of the stack's, such as a permit.
+        call.set(idle());
+        Poll::Ready(answer.map(Into::into))
     }
 }
 
-type Load<S, K, V> = Pin<Box<OkInto<Call<S, K>, Cached<V>>>>;
-
-struct Runner<S: Service<K>, K, V> {
+struct Lane<S: Service<K>, K> {
     stack: S,
-    load: Load<S, K, V>,
+    call: Pin<Box<Call<S, K>>>,
 }
 
-impl<S, K, V> Runner<S, K, V>
-where
-    S: Service<K> + Clone + Send + 'static,
-    S::Response: Into<Cached<V>>,
-    S::Error: Into<BoxError>,
-    S::Future: Send,
-    K: Send + 'static,
-    V: 'static,
-{
-    fn new(stack: S) -> Self {
-        Self { stack, load: Self::spare_box() }
-    }
-
-    fn spare_box() -> Load<S, K, V> {
-        Box::pin(Call::Failed(Error::not_found()).ok_into())
-    }
-
-    #[inline]
-    fn start(
-        &mut self,
-        key: K,
-        cx: &mut Context<'_>,
-        waiting: &mut Option<BoxFuture<'static, Outcome<V>>>,
-    ) -> Poll<Outcome<V>> {
-        self.load.set(Call::now(&mut self.stack, key).ok_into());
-        let polled = self.load.as_mut().poll(cx);
-        if polled.is_pending() {
-            let load = mem::replace(&mut self.load, Self::spare_box());
-            *waiting = Some(load);
-        }
-        polled
-    }
+fn idle<S: Service<K>, K>() -> Call<S, K> {
+    Call::Failed(Error::not_found())
 }

@@ -1,15 +1,20 @@
 //! The cache itself: a store, its flights and the freshness policy. It knows nothing of tower.
 
 use std::any::Any;
+use std::borrow::Borrow;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::Either;
 
 use super::LocalHotCacheStats;
 use super::entry::Entry;
 use super::store::{Capacity, Store};
 use crate::cached::{Outcome, Stamp};
 use crate::clock::{Clock, Time};
-use crate::flight::{Boarding, Flights, Landing, Pilot};
+use crate::flight::{Flights, Landing};
 use crate::freshness::Freshness;
 use crate::keyspace::Tier;
 use crate::telemetry::{Counter, Labels};
@@ -36,12 +41,6 @@ pub(super) struct Cache<K, V> {
     hits: Counter,
     misses: Counter,
     stale: Counter,
-}
-
-/// What to do for a read that is not a plain hit.
-pub(super) enum Plan<K: Key, V: Send + Sync + 'static> {
-    AnswerAndRefresh(Outcome<V>, Option<Pilot<K, V>>),
-    Wait(Boarding<K, V>),
 }
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
@@ -79,35 +78,33 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         Some(self.count_if_stale(reading.outcome))
     }
 
-    pub(super) fn plan(&self, key: &K) -> Plan<K, V> {
-        let read = || self.with_entry(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
-        let Some(reading) = read() else {
-            return Plan::Wait(self.flights.board(key, || read().map(|reading| reading.outcome)));
-        };
-        let claimed = self.with_entry(key, |entry| Some(entry.claim_refresh(&self.policy, Time::now())));
-        let pilot = (claimed == Some(true)).then(|| self.flights.board_refresh(key));
-        Plan::AnswerAndRefresh(reading.outcome, pilot.flatten())
-    }
-
-    pub(super) async fn follow<F>(self: Arc<Self>, plan: Plan<K, V>, load: F) -> Outcome<V>
+    /// Answers a read that may have to start a load, which `load` makes of its request.
+    pub(super) fn read<Req: Borrow<K>, F, M>(
+        self: Arc<Self>,
+        request: Req,
+        load: M,
+    ) -> impl Future<Output = Outcome<V>> + use<K, V, Req, F, M>
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
+        M: FnOnce(Req) -> F,
     {
-        let cache = self.clone();
+        let (key, cache) = (request.borrow(), self.clone());
         let land = move |landing: Landing<'_, K, V>| cache.land(landing);
-        match plan {
-            Plan::AnswerAndRefresh(outcome, pilot) => {
-                if let Some(pilot) = pilot {
-                    pilot.fly_in_background(load, land);
-                }
-                self.hits.increment();
-                self.count_if_stale(outcome)
+        let look = || self.with_entry(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
+        let arrival = if let Some(reading) = look() {
+            self.hits.increment();
+            if self.with_entry(key, |entry| entry.claim_refresh(&self.policy, Time::now()).then_some(())).is_some()
+                && let Some(pilot) = self.flights.board_refresh(key)
+            {
+                pilot.fly_in_background(load(request), land);
             }
-            Plan::Wait(boarding) => {
-                self.misses.increment();
-                self.count_if_stale(boarding.arrive(load, land).await)
-            }
-        }
+            Either::Left(ready(reading.outcome))
+        } else {
+            self.misses.increment();
+            let boarding = self.flights.board(key, || look().map(|reading| reading.outcome));
+            Either::Right(boarding.arrive(load(request), land))
+        };
+        arrival.map(move |outcome| self.count_if_stale(outcome))
     }
 
     /// The one store path, for a miss, a refresh, an absence and a value from a lower tier.

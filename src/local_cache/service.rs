@@ -38,7 +38,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         match self.cache.hit(request.borrow()) {
             Some(outcome) => ResponseFuture::ready(outcome),
@@ -58,10 +58,7 @@ impl<S, K: Key, V: Send + Sync + 'static> LocalHotCache<S, K, V> {
         Req: Borrow<K> + Send + 'static,
     {
         let Self { inner, cache } = self.clone();
-        Box::pin(async move {
-            let plan = cache.plan(request.borrow());
-            cache.follow(plan, Call::lazy(inner, request).ok_into()).await
-        })
+        Box::pin(async move { cache.read(request, |request| Call::lazy(inner, request).ok_into()).await })
     }
 }
 

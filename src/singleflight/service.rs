@@ -37,9 +37,8 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, layer } = self.clone();
         ResponseFuture::boxed(async move {
-            let boarding = layer.flights.board(request.borrow(), || None);
-            let load = Call::lazy(inner, request).ok_into();
-            boarding.arrive(load, |landing: Landing<'_, K, V>| landing.outcome).await
+            let land = |landing: Landing<'_, K, V>| landing.outcome;
+            layer.flights.board(request.borrow(), || None).arrive(Call::lazy(inner, request).ok_into(), land).await
         })
     }
 }

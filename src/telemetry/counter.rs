@@ -12,6 +12,7 @@ use super::Labels;
 use super::exported::Export;
 #[cfg(not(feature = "metrics"))]
 use super::unexported::Export;
+use crate::per_thread::own;
 
 pub(crate) struct Counter(Arc<Cells>);
 
@@ -34,7 +35,7 @@ impl Counter {
     /// Gives this thread's count so far, which serves to sample one event in so many.
     #[inline]
     pub(crate) fn add(&self, amount: u64) -> u64 {
-        let cell = self.0.by_thread.get_or_default();
+        let cell = own(&self.0.by_thread, CachePadded::default);
         // Only this thread writes its cell, so no atomic addition is needed.
         let count = cell.load(Relaxed) + amount;
         cell.store(count, Relaxed);

@@ -17,7 +17,7 @@ use tower_levee::{
 use tower_levee_bench::{Race, nanos_each, now, on_threads, runtime, selected, zipf};
 
 const TTL: Duration = Duration::from_secs(3_600);
-const READS: usize = 300_000;
+const READS: usize = 1_000_000;
 const MISSES: u64 = 100_000;
 
 type Value = [u64; 4];
@@ -130,7 +130,7 @@ fn main() {
         hits("u64", entries, &["Zipf"], |n| n);
     }
     misses("room to spare", 10 * MISSES, 1);
-    misses("full cache", 10_000, 1);
+    misses("full cache, each key read once", 10_000, 1);
     misses("full cache, each key read 4 times", 10_000, 4);
     singleflight();
 }

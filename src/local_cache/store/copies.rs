@@ -5,6 +5,8 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use once_cell::race::OnceBox;
+
 use crate::Cached;
 
 /// Threads share a handle only past this many.
@@ -23,7 +25,7 @@ fn this_stripe() -> u8 {
 #[derive(Clone, Default)]
 pub(super) struct Budget(Arc<()>);
 
-pub(super) struct Copies<V>(OnceLock<Box<Stripes<V>>>);
+pub(super) struct Copies<V>(OnceBox<Stripes<V>>);
 
 /// The stripe of the thread that last sampled a value, plus one.
 #[derive(Default)]
@@ -60,6 +62,6 @@ impl<V> Copies<V> {
 
 impl<V> Default for Copies<V> {
     fn default() -> Self {
-        Self(OnceLock::new())
+        Self(OnceBox::new())
     }
 }
