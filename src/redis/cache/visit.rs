@@ -1,0 +1,63 @@
+//! One read's dealings with Redis, which share one budget.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::clock::Time;
+use crate::redis::StoreError;
+use crate::redis::client::{Gate, Reply, Request};
+use crate::redis::format::HEADER_LEN;
+use crate::redis::invalidation::Channel;
+
+pub(super) struct Visit {
+    pub(super) key: Bytes,
+    left: Duration,
+    /// Whether a user waits. Otherwise each command has a budget of its own.
+    live: bool,
+}
+
+impl Visit {
+    pub(super) fn new(channel: &Channel, key: Bytes, live: bool) -> Self {
+        Self { key, left: channel.client.budget(), live }
+    }
+
+    /// The first look, which the breaker's ramp may turn away. A refresh is for a hot key, and goes first.
+    pub(super) async fn begin(&mut self, channel: &Channel) -> Result<Reply, StoreError> {
+        if !channel.trusts(&self.key) {
+            let started = Time::now();
+            Box::pin(channel.await_deletion(&self.key, self.left / 2)).await;
+            self.left = self.left.saturating_sub(Time::now().since(started));
+        }
+        let gate = if self.live { Gate::Ramp } else { Gate::Healthy };
+        self.pass(channel, Request::get(self.key.clone()), gate).await
+    }
+
+    pub(super) async fn get(&mut self, channel: &Channel) -> Result<Reply, StoreError> {
+        self.send(channel, Request::get(self.key.clone())).await
+    }
+
+    /// Reads the header alone, free of charge: waiting for another instance is not waiting for Redis.
+    pub(super) async fn peek(&mut self, channel: &Channel) -> Result<Reply, StoreError> {
+        let range = ["0".into(), (HEADER_LEN - 1).to_string().into()];
+        let left = self.left;
+        let reply = self.send(channel, Request::plain("GETRANGE", self.key.clone(), range)).await;
+        self.left = left;
+        reply
+    }
+
+    pub(super) async fn send(&mut self, channel: &Channel, request: Request) -> Result<Reply, StoreError> {
+        self.pass(channel, request, Gate::Healthy).await
+    }
+
+    async fn pass(&mut self, channel: &Channel, request: Request, gate: Gate) -> Result<Reply, StoreError> {
+        if !channel.trusts(&self.key) {
+            return Err(StoreError::SKIPPED);
+        }
+        let reply = channel.client.send(request, gate, self.left).await?;
+        if self.live {
+            self.left = reply.left;
+        }
+        Ok(reply)
+    }
+}

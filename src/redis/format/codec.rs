@@ -1,0 +1,63 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tower::BoxError;
+
+/// Turns values into the bytes that Redis stores, and back.
+///
+/// A value that does not encode is served and not stored. Bytes that do not decode are a miss.
+///
+/// ```
+/// use tower::BoxError;
+/// use tower_levee::redis::Codec;
+///
+/// struct Json;
+///
+/// impl<V: serde::Serialize + serde::de::DeserializeOwned> Codec<V> for Json {
+///     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+///         Ok(serde_json::to_vec(value)?)
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+///         Ok(serde_json::from_slice(bytes)?)
+///     }
+/// }
+///
+/// struct Protobuf;
+///
+/// impl<V: prost::Message + Default> Codec<V> for Protobuf {
+///     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+///         Ok(value.encode_to_vec())
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+///         Ok(V::decode(bytes)?)
+///     }
+/// }
+///
+/// assert_eq!(Json.encode(&[1, 2]).unwrap(), b"[1,2]");
+/// assert_eq!(Protobuf.encode(&7u32).unwrap(), [8, 7]);
+/// ```
+#[diagnostic::on_unimplemented(
+    note = "the default codec needs `#[derive(Serialize, Deserialize)]` on `{V}`; `RedisCacheLayer::with_codec` takes another"
+)]
+pub trait Codec<V>: Send + Sync + 'static {
+    /// The bytes of `value`.
+    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError>;
+
+    /// The value of `bytes`, which an older or newer build may have written.
+    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError>;
+}
+
+/// The default codec. It stores the names of fields and variants, so a changed type is never misread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MessagePack;
+
+impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
+    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        Ok(rmp_serde::to_vec_named(value)?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+        Ok(rmp_serde::from_slice(bytes)?)
+    }
+}

@@ -1,0 +1,11 @@
+//! What is stored in Redis, and under which names. `docs/stored-format.md` is its specification.
+
+mod codec;
+mod header;
+mod key;
+mod payload;
+
+pub use self::codec::{Codec, MessagePack};
+pub(super) use self::header::{Claim, Content, HEADER_LEN, Header, Kind, OWNER_LEN};
+pub(super) use self::key::{MAX_KEY_LEN, Namespace};
+pub(super) use self::payload::{Packer, Payload};
