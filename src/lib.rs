@@ -64,6 +64,8 @@ pub use warm_up::WarmUp;
 pub use crate::grpc::{GrpcCacheLayer, GrpcErrors};
 #[cfg(feature = "http")]
 pub use crate::http::{HttpCacheLayer, RespondLayer, ServerErrors, StoredResponse};
+#[cfg(feature = "redis")]
+pub use crate::redis::{RedisCacheLayer, RedisStore};
 
 /// Compiles and runs the code in the manual.
 #[cfg(all(doctest, feature = "axum", feature = "redis"))]

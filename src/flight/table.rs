@@ -30,11 +30,12 @@ pub(crate) struct Flight<K, V> {
 }
 
 type Shard<K, V> = HashTable<Arc<Flight<K, V>>>;
+type LockedShard<K, V> = CachePadded<Mutex<Shard<K, V>>>;
 
 /// One table serves all layers, so that an invalidation fences them all under one lock. Were it to
 /// go layer by layer, a read could carry the old value from one not yet reached into one already done.
 pub(crate) struct Table<K, V> {
-    shards: Box<[CachePadded<Mutex<Shard<K, V>>>]>,
+    shards: Box<[LockedShard<K, V>]>,
     hasher: RandomState,
 }
 

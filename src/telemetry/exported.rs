@@ -59,7 +59,7 @@ impl Export {
     fn export_or_rest(cells: &Arc<Cells>) {
         let this = &cells.export;
         this.catch_up(cells.total());
-        if (this.exports.fetch_add(1, Relaxed) + 1) % EXPORTS_BEFORE_REST == 0
+        if (this.exports.fetch_add(1, Relaxed) + 1).is_multiple_of(EXPORTS_BEFORE_REST)
             && let Ok(runtime) = Handle::try_current()
         {
             this.resting.store(true, Relaxed);

@@ -44,7 +44,7 @@ async fn a_user_needs_only_the_documented_rights() {
     assert!(server.run::<String>("INFO keyspace").contains("db3:"));
 
     let wrong = complaint(store(url("app:hunter2"))).await;
-assert!(wrong.contains("password"), "{wrong}");
+    assert!(wrong.contains("password"), "{wrong}");
     let locked = Server::with("requirepass secret\n");
     assert!(complaint(store(locked.url())).await.contains("NOAUTH"));
 }

@@ -87,7 +87,7 @@ impl Lease {
         // A bid that timed out may yet win, so it is released.
         let reply = visit.send(channel, request).await.inspect_err(|error| lease.held = !error.did_nothing())?;
         lease.clock = reply.clock;
-// A `SET` that wins gives nothing back, and a script that wins gives something.
+        // A `SET` that wins gives nothing back, and a script that wins gives something.
         lease.held = reply.bytes.is_some() == seen.raw.is_some();
         Ok(if lease.held { Bid::Won(lease) } else { Bid::Lost(seen.raw.is_none().then_some(reply)) })
     }
@@ -137,7 +137,10 @@ impl Lease {
     }
 
     fn extended(&self) -> Claim {
-        Claim { reload_at: self.clock.millis(Time::now() + self.terms.duration + self.clock.uncertainty()), ..self.claim }
+        Claim {
+            reload_at: self.clock.millis(Time::now() + self.terms.duration + self.clock.uncertainty()),
+            ..self.claim
+        }
     }
 
     fn write(&self, script: &'static str, bytes: Bytes, life: Duration) -> Request {

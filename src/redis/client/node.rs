@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 
 use super::cluster::Cluster;
 use super::connection::{Connection, parse};
-use super::request::{Gate, Op};
 use super::queue::{Queue, Status};
+use super::request::{Gate, Op};
 use super::session::Session;
 use super::{Context, Reconnect, RedisClock, Sentinels};
 use crate::breaker::{self, Breaker, CircuitState, Verdict};
@@ -59,14 +59,14 @@ impl Node {
             ramp: context.settings.ramp,
             ..Default::default()
         };
-        
+
         let shared = Shared {
             context: context.clone(),
             locator,
             breaker: Breaker::new(&name, settings, None),
             name,
             queue: Mutex::default(),
-has_history: AtomicBool::new(!original),
+            has_history: AtomicBool::new(!original),
             wake: Notify::new(),
         };
         Arc::new(Self { shared: Arc::new(shared), task: Background::default() })
