@@ -6,6 +6,8 @@ mod freshness;
 mod guards;
 mod invalidation;
 mod keys;
+#[cfg(all(feature = "redis", unix))]
+mod redis;
 mod rfc_9111;
 mod sharing;
 mod site;
