@@ -1,19 +1,29 @@
 //! Hot keys, fallbacks and warm-up. Given paths of traces, it measures the detector's accuracy on them instead.
 
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../../tests/redis/support/server.rs"]
+mod server;
+
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tower::{Layer, Service};
+use tower::{Layer, Service, ServiceBuilder};
 use tower_levee::fallback::FallbackLayer;
 use tower_levee::hot_keys::HotKeysLayer;
-use tower_levee::{Key, Keyspace, LocalHotCacheLayer, lookup_fn};
+use tower_levee::redis::{RedisCacheLayer, RedisStore};
+use tower_levee::warm_up::WarmUp;
+use tower_levee::{
+    BatchLayer, CircuitBreakerLayer, Key, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer, lookup_fn,
+};
 use tower_levee_bench::key_file::read_keys;
-use tower_levee_bench::{Race, now, on_threads, runtime, zipf};
+use tower_levee_bench::{Race, now, on_threads, runtime, selected, zipf};
+
+use crate::server::Server;
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const READS: usize = 500_000;
@@ -68,16 +78,49 @@ fn accuracy(path: &Path) -> Result<()> {
     Ok(())
 }
 
+async fn find_items(ids: Vec<u64>) -> Result<HashMap<u64, String>, Infallible> {
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    Ok(ids.into_iter().map(|id| (id, format!("{id:0100}"))).collect())
+}
+
+async fn warm_up(keys: u64) -> Result<()> {
+    let server = Server::start();
+    let (items, store) = (Keyspace::<u64, String>::new("bench"), RedisStore::open(server.url())?);
+    store.ping().await?;
+    let batching = BatchLayer::new();
+    let stack = ServiceBuilder::new()
+        .layer(RedisCacheLayer::new(&items, &store, HOUR))
+        .layer(batching.clone())
+        .layer(CircuitBreakerLayer::new())
+        .layer(OriginRateLimitLayer::per_second(2_000))
+        .service_fn(find_items);
+    let levee = Levee::new(&items, stack);
+    println!("\nwarm-up of {keys} keys");
+    for run in ["empty Redis", "again"] {
+        let (started, before) = (Instant::now(), batching.stats().batches);
+        let report = tokio::spawn(WarmUp::new(&levee).run(0..keys)).await?;
+        let (seconds, queries) = (started.elapsed().as_secs_f64(), batching.stats().batches - before);
+        let stored: u64 = server.run("DBSIZE");
+        println!("  {run:<12}{seconds:>6.2} s, {queries} queries, {} failed, {stored} keys in Redis", report.failed);
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let traces: Vec<_> = std::env::args().skip(1).map(PathBuf::from).filter(|path| path.is_file()).collect();
     if !traces.is_empty() {
         return traces.iter().try_for_each(|path| accuracy(path));
     }
-    let runtime = runtime(1);
+    let runtime = runtime(2);
     let _runtime = runtime.enter();
     hits("one hot u64", 1, |n| n);
     hits("Zipf over 10,000 u64", 10_000, |n| n);
     hits("Zipf over 300,000 u64", 300_000, |n| n);
     hits("Zipf over 10,000 String", 10_000, |n| format!("product:{n:08}"));
+    for keys in [50_000, 500_000] {
+        if selected(&format!("warm-up of {keys} keys")) {
+            runtime.block_on(warm_up(keys))?;
+        }
+    }
     Ok(())
 }
