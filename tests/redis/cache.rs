@@ -182,7 +182,7 @@ async fn lives_at_the_extremes_expire_or_are_clamped() {
         if ttl == Duration::MAX {
             assert_eq!(a.source(key).await, Source::Redis);
         } else {
-            assert!(server.run::<i64>(&format!("PTTL items:{key}")) <= 2_000);
+            assert!(server.run::<i64>(&format!("PTTL items:{key}")) <= 12_000);
             until(async || !server.has(&format!("items:{key}"))).await;
         }
     }

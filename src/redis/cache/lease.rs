@@ -24,6 +24,9 @@ const OVERWRITE: &str = each_key!("#!lua flags=allow-oom", for
      redis.call('SETRANGE',key,0,b) redis.call('PEXPIRE',key,c,'GT') reply='1' end");
 const DELETE: &str = each_key!(for "if redis.pcall('GETRANGE',key,0,#a-1)==a then redis.call('UNLINK',key) end");
 
+/// The key outlasts its lease, so that a holder who is late can still fill it if nobody has taken over.
+const LINGER: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub(super) duration: Duration,
@@ -77,7 +80,7 @@ impl Lease {
             beneath: seen.raw.clone().filter(|_| has_content),
             held: true,
         };
-        let (key, claim, life) = (lease.key.clone(), lease.extended(), millis(terms.duration));
+        let (key, claim, life) = (lease.key.clone(), lease.extended(), millis(terms.duration + LINGER));
         let alone = || Header { claim, ..Header::default() }.before(&[]);
         let request = match seen.raw.as_ref().map(|raw| raw.slice(..raw.len().min(HEADER_LEN))) {
             None => Request::plain("SET", key, [alone(), "NX".into(), "GET".into(), "PX".into(), life]),
@@ -97,7 +100,7 @@ impl Lease {
         let renewals = async {
             loop {
                 tokio::time::sleep(self.terms.duration / 3).await;
-                let renewal = self.write(OVERWRITE, self.extended().bytes(), self.terms.duration);
+                let renewal = self.write(OVERWRITE, self.extended().bytes(), self.terms.duration + LINGER);
                 drop(self.channel.client.upkeep(renewal));
             }
         };
