@@ -70,6 +70,8 @@ pub use crate::redis::{RedisCacheLayer, RedisStore};
 /// Compiles and runs the code in the manual.
 #[cfg(all(doctest, feature = "axum", feature = "redis"))]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
     #[doc = include_str!("../docs/recipes.md")]
     struct Recipes;
     #[doc = include_str!("../docs/testing.md")]
