@@ -50,6 +50,7 @@
 //! and lapses if its process dies.
 
 mod background;
+mod bloom;
 mod cache;
 mod client;
 mod error;

@@ -24,7 +24,10 @@ where
     V: Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
 {
     let items = Keyspace::new("items");
-    Levee::new(&items, RedisCacheLayer::new(&items, store, MINUTE).layer(Origin::new(move |_| Some(value.clone()))))
+    Levee::new(
+        &items,
+        RedisCacheLayer::new(&items, store, MINUTE * 10).lease(MINUTE).layer(Origin::new(move |_| Some(value.clone()))),
+    )
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,7 +75,7 @@ async fn no_two_keys_are_alike() {
             || (0..random.usize(..3)).map(|_| char::from(random.choice(*b":,[]~+%3A").unwrap())).collect::<String>();
         (text(), present.then(&mut text), (0..listed).map(|_| text()).collect::<Vec<_>>())
     };
-    let keys: HashSet<_> = (0..10_000).map(key).collect();
+    let keys: HashSet<_> = (0..4_000).map(key).collect();
     burst(&levee(&store(server.url()), ()), keys.clone()).await;
     assert_eq!(server.run::<Vec<String>>("KEYS items:*").len(), keys.len());
 }

@@ -4,6 +4,7 @@
 
 #![cfg(all(feature = "redis", unix))]
 
+mod bloom;
 mod cache;
 mod deployments;
 mod faults;

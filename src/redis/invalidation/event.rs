@@ -4,18 +4,24 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use redis::{Cmd, cmd};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::call::caught;
 use crate::redis::client::{Request, each_key};
+use crate::redis::format::Namespace;
 
-/// Admitted at `maxmemory`, where a lost invalidation would cost more than the bytes.
-const PUBLISH: &str = each_key!("#!lua flags=allow-oom", for
-    "local capacity,sender=a:match('(%d+) (%x+)') \
+/// A script whose first write is a deletion, even of nothing, may go on writing at `maxmemory`, where a
+/// lost invalidation would cost more than the bytes. Unlike the `allow-oom` flag, fakeredis takes this too.
+const PUBLISH: &str = each_key!(for
+    "if i==1 then redis.pcall('XDEL',key,'0-1') end \
+     local capacity,sender=a:match('(%d+) (%x+)') \
      if b=='' then reply=redis.pcall('XADD',key,'MAXLEN','~',capacity,'*','from',sender,'clear',1) \
      else reply=redis.pcall('XADD',key,'MAXLEN','~',capacity,'*','from',sender,'key',b,'packed',c) end");
 
 /// A follower needs an entry to start from, whose loss it can notice.
-const FIRST_ENTRY: &str = "#!lua flags=allow-oom\n\
-    if redis.call('XLEN',KEYS[1])==0 then redis.call('XADD',KEYS[1],'*','start',1) end \
+const FIRST_ENTRY: &str = "if redis.call('XLEN',KEYS[1])==0 then \
+    redis.call('XDEL',KEYS[1],'0-1') redis.call('XADD',KEYS[1],'*','start',1) end \
     return redis.call('XRANGE',KEYS[1],'-','+','COUNT',1)[1]";
 
 /// About what the tables that hold an event add to its size.
@@ -82,4 +88,11 @@ pub(super) fn first_entry(stream: &[u8]) -> Cmd {
 pub(super) fn rank(id: &str) -> Option<(u64, u64)> {
     let (millis, sequence) = id.split_once('-')?;
     Some((millis.parse().ok()?, sequence.parse().ok()?))
+}
+
+/// `None` for a clear, and for a key that does not come back as it was sent: its type may have changed.
+pub(super) fn key_of<K: Serialize + DeserializeOwned>(names: &Namespace, event: &Event) -> Option<K> {
+    let Event::Key(notice) = event else { return None };
+    let key = caught(|| rmp_serde::from_slice(&notice.packed)).ok()?.ok()?;
+    (names.key(&key)? == notice.key).then_some(key)
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::event::{Event, Notice};
+use super::event::{Event, Notice, key_of};
 use super::{Channel, Hub};
 use crate::breaker::CircuitState;
 use crate::call::caught;
@@ -104,11 +104,4 @@ impl Drop for Link {
         self.channel.outbox.change(|ledger| ledger.closed = true);
         self.hub.roster.changed.notify_one();
     }
-}
-
-/// `None` for a clear, and for a key that does not come back as it was sent: its type may have changed.
-fn key_of<K: Serialize + DeserializeOwned>(names: &Namespace, event: &Event) -> Option<K> {
-    let Event::Key(notice) = event else { return None };
-    let key = caught(|| rmp_serde::from_slice(&notice.packed)).ok()?.ok()?;
-    (names.key(&key)? == notice.key).then_some(key)
 }

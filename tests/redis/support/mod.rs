@@ -71,7 +71,7 @@ impl Instance {
 
     pub fn cold(store: RedisStore, db: &Db, ttl: Duration, adjust: impl FnOnce(Tier) -> Tier) -> Self {
         let items = Keyspace::new("items").load_timeout(MINUTE);
-        let tier = adjust(RedisCacheLayer::new(&items, &store, ttl).jitter(0.0).refresh_ahead(0.0));
+        let tier = adjust(RedisCacheLayer::new(&items, &store, ttl).lease(MINUTE).jitter(0.0).refresh_ahead(0.0));
         let shared = Levee::new(&items, tier.layer(db.clone()));
         let local = Levee::new(&items, LocalHotCacheLayer::new(&items, MINUTE * 10).layer(tier.layer(db.clone())));
         Self { store, items, tier, shared, local }
