@@ -34,12 +34,8 @@ impl<S: HttpService<Body>, K: Key> Load for Fetch<S, K> {
 }
 
 impl<S: HttpService<Body>, K: Key> Fetch<S, K> {
-    pub(super) fn body(&self) -> Body {
-        Body::new(Full::new(self.framed.clone()))
-    }
-
     pub(super) fn send(&self, head: Parts) -> BoxFuture<'static, Reply> {
-        self.route.inner.send(Request::from_parts(head, self.body()))
+        self.route.inner.send(Request::from_parts(head, Body::new(Full::new(self.framed.clone()))))
     }
 
     async fn run(self, mut leader: Leader) -> Outcome<StoredResponse> {

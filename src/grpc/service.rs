@@ -7,6 +7,7 @@ use futures::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use http::{Method, Request, Response};
+use http_body_util::Full;
 use tonic::body::Body;
 use tower::{BoxError, Service};
 
@@ -16,7 +17,7 @@ use super::key::digest_metadata;
 use super::layer::{Cache, Unary};
 use crate::call::caught;
 use crate::http::origin::Reply;
-use crate::http::sharing::{Exchange, Found, Label, Question, Reading};
+use crate::http::sharing::{Exchange, Found, Label, Lookup, Question, Reading};
 use crate::http::{HttpService, ResponseBody, ResponseFuture, fields};
 use crate::{Error, Key};
 
@@ -64,19 +65,28 @@ impl<S: HttpService<Body>, K: Key> Route<S, K> {
     async fn look_up(self: Arc<Self>, head: Parts, body: ResponseBody) -> Reply {
         let framed = match Reading::to_end(body, self.cache.max_request_size.saturating_add(PREFIX_SIZE)).await {
             Ok(framed) => framed,
-            Err(body) => return self.bypass(head, Body::new(body)).await,
+            Err(body) => return self.bypass(head, Body::new(body)).boxed().await,
         };
-        let fetch = Fetch { route: self.clone(), framed };
-        let Some((key, scope)) = self.cache.identify(&head, &fetch.framed) else {
-            return self.bypass(head, fetch.body()).await;
+        let Some((key, scope)) = self.cache.identify(&head, &framed) else {
+            return self.bypass(head, Body::new(Full::new(framed))).boxed().await;
         };
-        let (responses, exchange) = (&self.cache.responses, Exchange::new(key, Question { head, scope }, fetch));
-        let lookup = responses.start(exchange.clone());
+        let probed = self.cache.responses.probe(key.clone());
+        if let Some(stored) = probed.as_ref().and_then(|lookup| lookup.hit(&head, &scope)) {
+            return Ok(self.cache.responses.reuse(stored));
+        }
+        // Boxed, so that a hit's future stays small.
+        self.find(key, Question { head, scope }, framed, probed).boxed().await
+    }
+
+    /// The long way round, for all but a plain local hit. `probed` is what the key alone found.
+    async fn find(self: Arc<Self>, key: K, question: Question, framed: Bytes, probed: Option<Lookup>) -> Reply {
+        let responses = &self.cache.responses;
+        let exchange = Exchange::new(key, question, Fetch { route: self.clone(), framed });
+        let lookup = probed.unwrap_or_else(|| responses.start(exchange.clone()));
         if let Some(stored) = lookup.hit(&exchange.question.head, &exchange.question.scope) {
             return Ok(responses.reuse(stored));
         }
-        // Boxed, so that a hit's future stays small.
-        match responses.find(&exchange, lookup).boxed().await? {
+        match responses.find(&exchange, lookup).await? {
             Found::Shared(stored) => Ok(responses.reuse(&stored)),
             Found::Own(response, label) => responses.pass(response, label),
             Found::Nothing => {
