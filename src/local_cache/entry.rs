@@ -6,13 +6,15 @@ use crate::cached::Outcome;
 use crate::clock::{AtomicTime, Time};
 use crate::freshness::{Freshness, Phase};
 
+/// What a hit reads comes first.
+#[repr(C)]
 pub(super) struct Entry<V> {
     pub(super) outcome: Outcome<V>,
-    /// No read starts a load before this. A remembered error ends here.
-    reload_at: AtomicTime,
     /// Until then a read has nothing to do but clone the outcome. Kept here, away from the value's
     /// reference count, which other threads write to.
     pub(super) plain_until: Time,
+    /// No read starts a load before this. A remembered error ends here.
+    reload_at: AtomicTime,
     /// Whether the latest reload failed.
     failing: AtomicBool,
 }

@@ -35,12 +35,14 @@ impl<K, V> Clone for Capacity<K, V> {
     }
 }
 
+/// In this order, what a hit reads lies next to the key, most often in its cache line.
+#[repr(C)]
 pub(super) struct Slot<V> {
-    pub(super) entry: Entry<V>,
+    copies: Copies<V>,
     /// The policy's tick when it last heard of this entry. It needs to hear once a tick.
     reported: AtomicU8,
-    copies: Copies<V>,
     last_sampler: Sampler,
+    pub(super) entry: Entry<V>,
 }
 
 pub(super) struct Store<K, V> {
