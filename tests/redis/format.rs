@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tower::{BoxError, Layer};
-use tower_levee::redis::{Codec, RedisCacheLayer, RedisStore};
+use tower_levee::redis::{Codec, MessagePack, RedisCacheLayer, RedisStore};
 use tower_levee::testing::{Origin, burst};
 use tower_levee::{Cached, ErrorKind, Key, Keyspace, Levee, Source};
 
@@ -202,4 +202,28 @@ async fn a_key_or_a_value_past_its_limit_is_served_and_reported() {
     assert_eq!(*long.get("k".repeat(10_000)).await.unwrap(), 5);
     long.keyspace().invalidate(&"k".repeat(10_000)).await.unwrap();
     until(async || server.run::<Vec<String>>("KEYS items:*").is_empty()).await;
+}
+
+#[test]
+fn the_default_codec_reads_back_ids_and_addresses_that_serde_buffers() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Host {
+        id: uuid::Uuid,
+        address: std::net::IpAddr,
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Tagged {
+        Host(Host),
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Flattened {
+        #[serde(flatten)]
+        host: Host,
+    }
+
+    let host = Host { id: uuid::Uuid::from_u128(1), address: [127, 0, 0, 1].into() };
+    let value = (host.clone(), Tagged::Host(host.clone()), Flattened { host });
+    let read: (Host, Tagged, Flattened) = MessagePack.decode(&MessagePack.encode(&value).unwrap()).unwrap();
+    assert_eq!(read, value);
 }

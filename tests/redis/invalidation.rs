@@ -263,3 +263,19 @@ async fn writes_racing_reads_leave_no_old_value() {
     }
     assert!(readers.try_join_next().is_none(), "no read failed");
 }
+
+#[test]
+fn a_local_cache_that_outlives_its_runtime_misses_no_invalidation() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (server, db) = (Server::start(), db());
+    let a = runtime().block_on(async {
+        let a = Instance::new(store(server.url()), &db).await;
+        assert_eq!(a.get_local(1).await, "v1");
+        a
+    });
+    runtime().block_on(async {
+        db.insert(1, "v2".into());
+        Instance::new(store(server.url()), &db).await.items.invalidate(&1).await.unwrap();
+        until(async || a.get_local(1).await == "v2").await;
+    });
+}

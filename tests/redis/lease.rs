@@ -116,3 +116,22 @@ async fn a_waiter_sits_out_two_leases_at_most() {
     assert!(waiting.await[0].is_ok());
     assert_eq!(server.run::<Vec<u8>>("GET items:1"), lease(3));
 }
+
+#[tokio::test]
+async fn a_waiter_that_has_given_up_still_takes_the_holders_value() {
+    let (server, holders_db, waiters_db) = (Server::start(), db(), db());
+    let holder = Instance::new(store(server.url()), &holders_db).await;
+    let items = Keyspace::new("items").load_timeout(ms(6_000));
+    let waiter =
+        Levee::new(&items, RedisCacheLayer::new(&items, &store(server.url()), MINUTE).layer(waiters_db.clone()));
+    holders_db.hold();
+    waiters_db.hang();
+    let holding = burst(&holder.shared, [1]);
+    until(async || holders_db.calls() == 1).await;
+
+    let waiting = burst(&waiter, [1]);
+    until(async || waiters_db.calls() == 1).await;
+    holders_db.release();
+    assert_eq!(*waiting.await.remove(0).unwrap(), "v1");
+    assert!(holding.await[0].is_ok());
+}

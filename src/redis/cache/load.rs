@@ -38,6 +38,8 @@ pub(super) struct Load<K, V> {
 enum Turn<V> {
     Leased(Lease),
     Answered(Outcome<V>),
+    /// The holder of this token is too slow to rely on.
+    Overdue(u64),
     Unleased,
 }
 
@@ -52,6 +54,14 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
         let lease = match self.take_turn().await {
             Ok(Turn::Leased(lease)) => lease,
             Ok(Turn::Answered(outcome)) => return outcome,
+            // A load that starts this late may not end in time, so the holder's value still counts.
+            Ok(Turn::Overdue(token)) => {
+                return tokio::select! {
+                    biased;
+                    outcome = Self::without_redis(self.tier.clone(), origin) => outcome,
+                    Some(outcome) = self.filled_by(token) => outcome,
+                };
+            }
             Ok(Turn::Unleased) | Err(_) => return Self::without_redis(self.tier, origin).await,
         };
         let tier = &*self.tier;
@@ -103,8 +113,12 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
             }
             if entry.is_leased(now) {
                 leases_waited += 1;
-                if leases_waited > MAX_LEASES_WAITED || !self.wait_out(entry.claim().token, give_up).await? {
+                if leases_waited > MAX_LEASES_WAITED {
                     break;
+                }
+                tier.lease_waits.increment();
+                if !self.wait_out(entry.claim().token, give_up).await? {
+                    return Ok(Turn::Overdue(entry.claim().token));
                 }
                 continue;
             }
@@ -116,6 +130,14 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
         Ok(Turn::Unleased)
     }
 
+    /// The answer that the holder of `token` leaves, if any.
+    async fn filled_by(&mut self, token: u64) -> Option<Outcome<V>> {
+        self.wait_out(token, Time::NEVER).await.ok()?;
+        let reply = self.visit.get(self.tier.channel()).await.ok()?;
+        let entry = self.tier.open(reply).await;
+        self.settled_by(&entry, Time::now())
+    }
+
     /// The answer, if another instance has brought a newer one, or has just failed to.
     fn settled_by(&self, entry: &Entry<V>, now: Time) -> Option<Outcome<V>> {
         let is_newer = entry.version() != self.outgoing && entry.is_fresh(now);
@@ -125,7 +147,6 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
 
     /// Says whether the lease of `token` ended before `give_up`.
     async fn wait_out(&mut self, token: u64, give_up: Time) -> Result<bool, StoreError> {
-        self.tier.lease_waits.increment();
         let waiter = Waiter::new(&self.tier.waiting);
         let mut pause = FIRST_POLL;
         while Time::now() < give_up {

@@ -49,15 +49,20 @@ pub trait Codec<V>: Send + Sync + 'static {
 }
 
 /// The default codec. It stores the names of fields and variants, so a changed type is never misread.
+///
+/// Like JSON it has one null, so `Some(None)` and `Some(serde_json::Value::Null)` come back as `None`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 
 impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
-        Ok(rmp_serde::to_vec_named(value)?)
+        let mut bytes = Vec::with_capacity(128);
+        // Inside `flatten` and tagged enums, serde reads UUIDs and addresses only in their human-readable form.
+        value.serialize(&mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable())?;
+        Ok(bytes)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
-        Ok(rmp_serde::from_slice(bytes)?)
+        Ok(V::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())?)
     }
 }

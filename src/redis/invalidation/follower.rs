@@ -36,7 +36,21 @@ pub(super) struct Position {
     clear_by: Option<Time>,
 }
 
+/// A follower that dies with its runtime is restarted by the next miss. Local hits would never start
+/// one, and so never hear of an invalidation.
+struct ClearOnExit(Arc<Roster>);
+
+impl Drop for ClearOnExit {
+    fn drop(&mut self) {
+        for channel in self.0.channels() {
+            channel.set_current(None);
+            channel.forget(&Event::Clear);
+        }
+    }
+}
+
 pub(super) async fn follow(client: Arc<Client>, roster: Arc<Roster>) {
+    let _clear_on_exit = ClearOnExit(roster.clone());
     let mut logged = None;
     loop {
         let mut channels = roster.channels();
