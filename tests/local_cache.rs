@@ -340,7 +340,7 @@ async fn churn_never_exceeds_the_capacity_and_frees_what_it_evicts() {
         let cache = LocalHotCacheLayer::new(&items, 60 * SECOND).capacity(capacity).failure_ttl(SECOND);
         let value = token.clone();
         let origin =
-            lookup_fn(async move |id: u64| if id % 7 == 0 { Err("down") } else { Ok((id % 5 > 0).then_some(value)) });
+            lookup_fn(async move |id: u64| if id % 7 == 1 { Err("down") } else { Ok((id % 5 != 1).then_some(value)) });
         let levee = Levee::new(&items, cache.layer(origin));
         let mut random = fastrand::Rng::with_seed(capacity);
         for _ in 0..30_000 {

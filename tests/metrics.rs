@@ -29,7 +29,7 @@ static METRICS: LazyLock<PrometheusHandle> =
     LazyLock::new(|| PrometheusBuilder::new().set_buckets(&[0.2, 1.0]).unwrap().install_recorder().unwrap());
 
 static LOG: LazyLock<Log> = LazyLock::new(|| {
-    tracing_subscriber::fmt().with_writer(|| LOG.clone()).init();
+    tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(|| LOG.clone()).init();
     Log::default()
 });
 

@@ -31,7 +31,7 @@ pub(crate) enum Lookup {
     Pass,
     Absent,
     /// Whether the key may exist. In doubt, true.
-    #[allow(dead_code, reason = "only a filter in Redis answers later")]
+    #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only a filter in Redis answers later"))]
     Pending(BoxFuture<'static, bool>),
 }
 

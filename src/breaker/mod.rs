@@ -157,10 +157,13 @@ impl Breaker {
             if to == CircuitState::Open {
                 self.trips.increment();
             }
-            if to == CircuitState::Open && from != CircuitState::HalfOpen {
-                tracing::warn!(breaker = self.name, ?from, "the circuit opened");
-            } else {
-                tracing::info!(breaker = self.name, ?from, ?to, "the circuit changed state");
+            match (from, to) {
+                // These two repeat for as long as an outage lasts.
+                (_, CircuitState::HalfOpen) | (CircuitState::HalfOpen, CircuitState::Open) => {
+                    tracing::debug!(breaker = self.name, ?from, ?to, "the circuit changed state");
+                }
+                (_, CircuitState::Open) => tracing::warn!(breaker = self.name, ?from, "the circuit opened"),
+                _ => tracing::info!(breaker = self.name, ?from, ?to, "the circuit changed state"),
             }
             if let Some(listener) = &self.listener {
                 // The panic hook has reported it, and it is no fault of this call's.

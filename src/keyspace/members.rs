@@ -23,6 +23,7 @@ pub(crate) trait Tier<K>: Send + Sync + 'static {
     fn forget_all(&self);
 
     /// The `Cached<V>` that it holds for `key`.
+    #[cfg(feature = "http")]
     fn peek(&self, _key: &K) -> Option<Box<dyn Any>> {
         None
     }
@@ -49,6 +50,7 @@ pub(crate) struct Members<K> {
     tiers: ArcSwap<Vec<Weak<dyn Tier<K>>>>,
     /// Strong: a process that only writes holds nothing but the keyspace.
     fleets: ArcSwap<Vec<Arc<dyn Fleet<K>>>>,
+    #[cfg_attr(not(feature = "redis"), expect(dead_code))]
     joining: Mutex<()>,
 }
 
@@ -66,6 +68,7 @@ impl<K: 'static> Members<K> {
     }
 
     /// The fleet that `matches`, joined with `join` if there is none yet.
+    #[cfg(feature = "redis")]
     pub(crate) fn fleet<F: Fleet<K>>(&self, matches: impl Fn(&F) -> bool, join: impl FnOnce() -> Arc<F>) -> Arc<F> {
         let _joining = self.joining.lock();
         let mut fleets = Vec::clone(&self.fleets.load());
@@ -93,6 +96,7 @@ impl<K: 'static> Members<K> {
         self.tiers.load().iter().filter_map(Weak::upgrade).for_each(|tier| tell(&*tier));
     }
 
+    #[cfg(feature = "http")]
     pub(super) fn find_in_tiers<T>(&self, ask: impl Fn(&dyn Tier<K>) -> Option<T>) -> Option<T> {
         self.tiers.load().iter().filter_map(Weak::upgrade).find_map(|tier| ask(&*tier))
     }

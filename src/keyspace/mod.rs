@@ -8,7 +8,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use self::invalidation::Invalidation;
@@ -17,7 +17,6 @@ pub(crate) use self::members::Tier;
 #[cfg(feature = "redis")]
 pub(crate) use self::members::{Confirmation, Fleet};
 pub use self::write::{Touched, Write};
-use crate::Cached;
 use crate::flight::Table;
 use crate::freshness::{Freshness, Tailor};
 
@@ -131,11 +130,13 @@ impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
     }
 
     /// What a local cache holds for `key`, fresh or expired. It loads nothing and counts nothing.
-    pub(crate) fn peek(&self, key: &K) -> Option<Cached<V>> {
+    #[cfg(feature = "http")]
+    pub(crate) fn peek(&self, key: &K) -> Option<crate::Cached<V>> {
         self.0.members.find_in_tiers(|tier| tier.peek(key)?.downcast().ok()).map(|value| *value)
     }
 
     /// Lets `tailor` change the caches' policy value by value. The first call wins.
+    #[cfg(feature = "http")]
     pub(crate) fn tailor_freshness(&self, tailor: Tailor<V>) {
         self.0.tailor.get_or_init(|| tailor);
     }
@@ -169,6 +170,7 @@ impl<K, V> Keyspace<K, V> {
         &self.0.members
     }
 
+    #[cfg(feature = "redis")]
     pub(crate) fn downgrade(&self) -> WeakKeyspace<K, V> {
         WeakKeyspace(Arc::downgrade(&self.0))
     }
@@ -187,8 +189,10 @@ impl<K, V> fmt::Debug for Keyspace<K, V> {
 }
 
 /// A handle for background tasks, which must not keep a keyspace alive.
-pub(crate) struct WeakKeyspace<K, V>(Weak<Shared<K, V>>);
+#[cfg(feature = "redis")]
+pub(crate) struct WeakKeyspace<K, V>(std::sync::Weak<Shared<K, V>>);
 
+#[cfg(feature = "redis")]
 impl<K, V> WeakKeyspace<K, V> {
     pub(crate) fn upgrade(&self) -> Option<Keyspace<K, V>> {
         self.0.upgrade().map(Keyspace)

@@ -1,6 +1,5 @@
 //! The cache itself: a store, its flights and the freshness policy. It knows nothing of tower.
 
-use std::any::Any;
 use std::borrow::Borrow;
 use std::future::ready;
 use std::sync::Arc;
@@ -198,7 +197,8 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
         self.store.clear();
     }
 
-    fn peek(&self, key: &K) -> Option<Box<dyn Any>> {
-        self.with_entry(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn Any>))
+    #[cfg(feature = "http")]
+    fn peek(&self, key: &K) -> Option<Box<dyn std::any::Any>> {
+        self.with_entry(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn std::any::Any>))
     }
 }

@@ -40,8 +40,8 @@
 //! # Live traffic first
 //!
 //! Refreshes and warm-up are background work: no user is waiting for them. They go only when no
-//! live call is queued, and they leave half of the burst and a tenth of `max_in_flight` for live
-//! calls. They wait past `max_wait`, for up to half of their
+//! live call is queued, and they leave half of the burst, rounded down, and a tenth of `max_in_flight`
+//! for live calls. They wait past `max_wait`, for up to half of their
 //! [`load_timeout`](crate::Keyspace::load_timeout). Background work that a user starts to wait
 //! for becomes a live call from that moment.
 //!
