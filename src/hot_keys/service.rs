@@ -58,7 +58,7 @@ pub struct ResponseFuture<S: Service<Req>, Req>(#[pin] Call<S, Req>);
 impl<S: Service<Req, Error: Into<BoxError> + 'static>, Req> Future for ResponseFuture<S, Req> {
     type Output = Result<S::Response, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         self.project().0.poll(cx)
     }
