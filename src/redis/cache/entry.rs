@@ -31,6 +31,10 @@ pub(super) struct Reading<V> {
 }
 
 impl<V> Entry<V> {
+    pub(super) fn missing(clock: RedisClock) -> Self {
+        Self { raw: None, header: None, clock, stored: None }
+    }
+
     pub(super) fn claim(&self) -> Claim {
         self.header.unwrap_or_default().claim
     }

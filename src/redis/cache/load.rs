@@ -50,8 +50,9 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
         Self { tier, visit, found_nothing: seen.raw.is_none().then_some(seen.clock), outgoing: seen.version() }
     }
 
+    /// Its steps are boxed to keep each future under 1 KiB, above which allocators are much slower.
     pub(super) async fn run(mut self, origin: impl Future<Output = Outcome<V>>) -> Outcome<V> {
-        let lease = match self.take_turn().await {
+        let lease = match Box::pin(self.take_turn()).await {
             Ok(Turn::Leased(lease)) => lease,
             Ok(Turn::Answered(outcome)) => return outcome,
             // A load that starts this late may not end in time, so the holder's value still counts.
@@ -59,7 +60,7 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
                 return tokio::select! {
                     biased;
                     outcome = Self::without_redis(self.tier.clone(), origin) => outcome,
-                    Some(outcome) = self.filled_by(token) => outcome,
+                    Some(outcome) = Box::pin(self.filled_by(token)) => outcome,
                 };
             }
             Ok(Turn::Unleased) | Err(_) => return Self::without_redis(self.tier, origin).await,
@@ -78,7 +79,7 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
         let (outcome, storable) = loaded.await;
         match storable {
             Some((payload, deadlines)) => {
-                let unchanged = lease.fill(&mut self.visit, payload, deadlines).await;
+                let unchanged = Box::pin(lease.fill(&mut self.visit, payload, deadlines)).await;
                 tier.unchanged.add(unchanged.into());
             }
             None if is_failure(&outcome) => drop(lease),
@@ -117,7 +118,7 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
                     break;
                 }
                 tier.lease_waits.increment();
-                if !self.wait_out(entry.claim().token, give_up).await? {
+                if !Box::pin(self.wait_out(entry.claim().token, give_up)).await? {
                     return Ok(Turn::Overdue(entry.claim().token));
                 }
                 continue;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 
 use super::RedisCacheStats;
 use super::entry::{Entry, Stored};
@@ -14,7 +15,7 @@ use super::visit::Visit;
 use crate::cached::{Outcome, Stamp};
 use crate::clock::Time;
 use crate::context::LoadContext;
-use crate::flight::{Flights, Landing};
+use crate::flight::{Flights, Landing, ResponseFuture};
 use crate::freshness::Freshness;
 use crate::redis::client::Reply;
 use crate::redis::format::{Content, HEADER_LEN, Header, Kind, MAX_KEY_LEN, Namespace, Packer, Payload};
@@ -92,34 +93,31 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
         self.link.start();
-        let live = LoadContext::is_live();
-        let mut sight = None;
-        if let Some(key) = self.name(request.borrow()) {
-            let mut visit = Visit::new(self.channel(), key, live);
-            if let Ok(reply) = visit.begin(self.channel()).await {
-                let entry = self.open(reply).await;
-                if let Some(reading) = entry.read(Time::now()).filter(|reading| !reading.refresh_due) {
-                    return self.counted(&self.hits, reading.outcome);
-                }
-                sight = Some((visit, entry));
+        let sight = 'look: {
+            let Some(key) = self.name(request.borrow()) else { break 'look None };
+            let mut visit = Visit::new(self.channel(), key, LoadContext::is_live());
+            let Ok(reply) = visit.begin(self.channel()).await else { break 'look None };
+            let entry = self.open(reply).await;
+            if let Some(reading) = entry.read(Time::now()).filter(|reading| !reading.refresh_due) {
+                return self.counted(&self.hits, reading.outcome);
             }
-        }
+            Some((visit, entry))
+        };
         let key = request.borrow().clone();
-        // Boxed, so that a hit does not allocate room for a load.
-        Box::pin(self.reload(key, sight, origin(request))).await
+        self.reload(key, sight, Box::pin(origin(request))).await
     }
 
-    async fn reload<F>(self: Arc<Self>, key: K, sight: Option<(Visit, Entry<V>)>, origin: F) -> Outcome<V>
+    /// Its futures are boxed, as each that they pass through would otherwise hold room for them, a hit's too.
+    fn reload<F>(self: Arc<Self>, key: K, sight: Option<(Visit, Entry<V>)>, origin: F) -> ResponseFuture<V>
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
         let land = |landing: Landing<'_, K, V>| landing.outcome;
         let Some((visit, seen)) = sight else {
-            let load = Load::without_redis(self.clone(), origin);
-            return self.counted(&self.misses, self.flights.board(&key, || None).arrive(load, land).await);
+            let arrival = self.flights.board(&key, || None).arrive(Load::without_redis(self.clone(), origin), land);
+            return ResponseFuture::boxed(arrival.map(move |outcome| self.counted(&self.misses, outcome)));
         };
         let urgency = LoadContext::current().urgency;
-        // Boxed, as each future that it passes through would otherwise hold room for it.
         let load = Box::pin(Load::new(self.clone(), visit, &seen).run(origin));
         let reading = seen.read(Time::now());
         let is_refresh = reading.is_some();
@@ -127,20 +125,23 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
             if let Some(pilot) = self.flights.board_refresh(&key) {
                 pilot.fly_in_background(load, land);
             }
-            return self.counted(&self.hits, reading.outcome);
+            return ResponseFuture::ready(self.counted(&self.hits, reading.outcome));
         }
-        let mut arrival = std::pin::pin!(self.flights.board(&key, || None).arrive(load, land));
-        let outcome = tokio::select! {
-            biased;
-            outcome = &mut arrival => outcome,
-            // The tier above is refreshing, and what Redis has is no newer. But it will do for a user who joins.
-            () = urgency.promoted(), if is_refresh => match seen.read(Time::now()) {
-                Some(reading) => reading.outcome,
-                None => arrival.await,
-            },
-        };
-        let fallback = if is_failure(&outcome) { seen.last_resort(Time::now()) } else { None };
-        self.counted(&self.misses, fallback.unwrap_or(outcome))
+        let arrival = self.flights.board(&key, || None).arrive(load, land);
+        ResponseFuture::boxed(async move {
+            let mut arrival = std::pin::pin!(arrival);
+            let outcome = tokio::select! {
+                biased;
+                outcome = &mut arrival => outcome,
+                // The tier above is refreshing, and what Redis has is no newer. But it will do for a user who joins.
+                () = urgency.promoted(), if is_refresh => match seen.read(Time::now()) {
+                    Some(reading) => reading.outcome,
+                    None => arrival.await,
+                },
+            };
+            let fallback = if is_failure(&outcome) { seen.last_resort(Time::now()) } else { None };
+            self.counted(&self.misses, fallback.unwrap_or(outcome))
+        })
     }
 
     fn name(&self, key: &K) -> Option<Bytes> {
@@ -152,8 +153,18 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
     }
 
     /// Reads what a key holds.
-    pub(super) async fn open(&self, Reply { bytes: raw, clock, .. }: Reply) -> Entry<V> {
-        let Some(raw) = raw else { return Entry { raw: None, header: None, clock, stored: None } };
+    pub(super) async fn open(self: &Arc<Self>, reply: Reply) -> Entry<V> {
+        let size = |raw: &Bytes| Header::parse(raw).map_or(0, |header| raw.len().max(header.content.size as usize));
+        if reply.bytes.as_ref().map_or(0, size) < LARGE {
+            return self.decode(reply);
+        }
+        self.has_large_values.store(true, Relaxed);
+        let (tier, clock) = (self.clone(), reply.clock);
+        tokio::task::spawn_blocking(move || tier.decode(reply)).await.unwrap_or_else(|_| Entry::missing(clock))
+    }
+
+    fn decode(&self, Reply { bytes: raw, clock, .. }: Reply) -> Entry<V> {
+        let Some(raw) = raw else { return Entry::missing(clock) };
         let (header, policy) = (Header::parse(&raw), self.settings.freshness);
         let stored = match header.map(|header| header.content) {
             Some(Content { kind: Kind::Nothing, .. }) => return Entry { raw: Some(raw), header, clock, stored: None },
@@ -162,7 +173,7 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
                 if content.kind == Kind::Absence {
                     Some(Stored { outcome: Err(Error::not_found_until(fresh_until)), fresh_until, policy })
                 } else {
-                    self.unpack(content, &raw).await.map(|value| {
+                    self.settings.packer.unpack(&content, &raw[HEADER_LEN..]).map(|value| {
                         let policy = self.flights.keyspace.freshness_of(&value, policy);
                         let (loaded_at, source) = (clock.local(content.loaded_at), Source::Redis);
                         let stamp = Stamp { loaded_at, fresh_until, source, stale: false, storable: true };
@@ -176,15 +187,6 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
             self.undecodable.increment();
         }
         Entry { raw: Some(raw), header, clock, stored }
-    }
-
-    async fn unpack(&self, content: Content, raw: &Bytes) -> Option<V> {
-        if raw.len().max(content.size as usize) < LARGE {
-            return self.settings.packer.unpack(&content, &raw[HEADER_LEN..]);
-        }
-        self.has_large_values.store(true, Relaxed);
-        let (packer, raw) = (self.settings.packer.clone(), raw.clone());
-        tokio::task::spawn_blocking(move || packer.unpack(&content, &raw[HEADER_LEN..])).await.ok()?
     }
 
     /// `None` if the value cannot be stored.

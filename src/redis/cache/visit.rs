@@ -46,18 +46,28 @@ impl Visit {
         reply
     }
 
-    pub(super) async fn send(&mut self, channel: &Channel, request: Request) -> Result<Reply, StoreError> {
-        self.pass(channel, request, Gate::Healthy).await
+    pub(super) fn send(
+        &mut self,
+        channel: &Channel,
+        request: Request,
+    ) -> impl Future<Output = Result<Reply, StoreError>> {
+        self.pass(channel, request, Gate::Healthy)
     }
 
-    async fn pass(&mut self, channel: &Channel, request: Request, gate: Gate) -> Result<Reply, StoreError> {
-        if !channel.trusts(&self.key) {
-            return Err(StoreError::SKIPPED);
+    /// No `async fn`, which would keep room for the request while it waits.
+    fn pass(
+        &mut self,
+        channel: &Channel,
+        request: Request,
+        gate: Gate,
+    ) -> impl Future<Output = Result<Reply, StoreError>> {
+        let pending = channel.trusts(&self.key).then(|| channel.client.send(request, gate, self.left));
+        async move {
+            let reply = pending.ok_or(StoreError::SKIPPED)?.await?;
+            if self.live {
+                self.left = reply.left;
+            }
+            Ok(reply)
         }
-        let reply = channel.client.send(request, gate, self.left).await?;
-        if self.live {
-            self.left = reply.left;
-        }
-        Ok(reply)
     }
 }

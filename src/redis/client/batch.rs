@@ -1,6 +1,7 @@
 //! Packs requests into as few commands as the server allows, and finds each one's answer.
 
 use std::collections::HashMap;
+use std::mem;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
@@ -13,6 +14,8 @@ use super::request::{Op, Request, Verb};
 pub(super) struct Place {
     reply: usize,
     element: usize,
+    /// Whether a later request has the same answer.
+    shared: bool,
 }
 
 /// Reads become one `MGET`, with each key once, and the calls of a script one `EVAL`. Cluster takes
@@ -22,15 +25,17 @@ pub(super) fn pack(ops: &[Op], clustered: bool) -> (Pipeline, Vec<Place>) {
     let mut latest_scripts: Vec<(Verb, usize)> = Vec::new();
     let mut mget = None;
     let mut reads = HashMap::with_capacity_and_hasher(ops.len() - 1, RandomState::default());
-    let mut places = Vec::with_capacity(ops.len());
+    let mut places = Vec::<Place>::with_capacity(ops.len());
     for op in ops {
         let Request { verb, key, .. } = &op.request;
         let next = groups.len();
         let reply = match verb {
             _ if op.asking => next,
-            Verb::Get => match reads.get(key) {
-                Some(&place) => {
-                    places.push(place);
+            Verb::Get => match reads.get_mut(key) {
+                Some(latest) => {
+                    let earlier: usize = mem::replace(latest, places.len());
+                    places.push(places[earlier]);
+                    places[earlier].shared = true;
                     continue;
                 }
                 None if clustered => next,
@@ -52,11 +57,11 @@ pub(super) fn pack(ops: &[Op], clustered: bool) -> (Pipeline, Vec<Place>) {
         if reply == next {
             groups.push(Vec::new());
         }
-        let place = Place { reply, element: groups[reply].len() };
+        let place = Place { reply, element: groups[reply].len(), shared: false };
         groups[reply].push(op);
         places.push(place);
         if *verb == Verb::Get && places.len() < ops.len() {
-            reads.insert(key, place);
+            reads.insert(key, places.len() - 1);
         }
     }
 
@@ -110,12 +115,17 @@ impl Replies {
         Self(replies.into_iter().map(answers).collect())
     }
 
-    pub(super) fn at(&self, place: Place) -> Answer {
-        let answer = self.0.get(place.reply).and_then(|answers| match answers {
+    /// The last request to want some bytes takes them, because sharing them allocates.
+    pub(super) fn take(&mut self, place: Place) -> Answer {
+        let answer = self.0.get_mut(place.reply).and_then(|answers| match answers {
             Answers::Same(answer) => Some(answer),
-            Answers::Each(answers) => answers.get(place.element),
+            Answers::Each(answers) => answers.get_mut(place.element),
         });
-        answer.cloned().unwrap_or(Ok(None))
+        match answer {
+            Some(Ok(bytes)) if !place.shared => Ok(bytes.take()),
+            Some(answer) => answer.clone(),
+            None => Ok(None),
+        }
     }
 }
 

@@ -83,7 +83,7 @@ impl Node {
             return shared.skip(op, refusal);
         }
         queue.push(op);
-        if queue.len() == 1 {
+        if queue.has_awaited_length() {
             drop(queue);
             shared.wake.notify_one();
         }

@@ -17,6 +17,8 @@ pub(super) struct Queue {
     overtaking: VecDeque<Op>,
     ordinary: VecDeque<Op>,
     bytes: usize,
+    /// The length at which the session wants to be woken.
+    awaited: usize,
     /// The time that has been charged to Redis, as the session measures it.
     pub(super) clock: Duration,
     pub(super) status: Status,
@@ -35,6 +37,16 @@ pub(super) enum Status {
 impl Queue {
     pub(super) fn len(&self) -> usize {
         self.overtaking.len() + self.ordinary.len()
+    }
+
+    /// Whether it holds `requests`, or a full batch. If not, the session is woken when it does.
+    pub(super) fn await_length(&mut self, requests: usize) -> bool {
+        self.awaited = requests.clamp(1, MAX_BATCH);
+        self.len() >= self.awaited || self.bytes >= MAX_BATCH_BYTES
+    }
+
+    pub(super) fn has_awaited_length(&self) -> bool {
+        self.len() == self.awaited.max(1)
     }
 
     /// Why a request cannot be queued now.

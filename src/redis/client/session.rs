@@ -28,7 +28,7 @@ use crate::redis::StoreError;
 
 /// Batches in flight. While the window is full, the next batch grows.
 const WINDOW: usize = 4;
-/// A tick sends what is queued past the window, so that no request waits out another's round trip.
+/// A tick sends whatever is queued, even past the window, so that no request waits out a long round trip.
 const WIDEST_WINDOW: usize = 32;
 /// 10 MB/s.
 const NANOS_PER_BYTE: u64 = 100;
@@ -85,9 +85,9 @@ impl<'a> Session<'a> {
     async fn run(&mut self) -> Result<std::convert::Infallible, StoreError> {
         let tick = self.node.context.tick();
         let mut timer = pin!(sleep(tick));
-        let mut ticking = true;
+        let (mut ticking, mut crowded) = (true, false);
         loop {
-            while self.in_flight.len() < WINDOW && self.send_batch() {}
+            while self.in_flight.len() < WINDOW && self.send_batch(self.requests_in_flight()) {}
             if !ticking && !self.in_flight.is_empty() {
                 ticking = true;
                 timer.as_mut().reset((self.clock_read_at + tick).instant());
@@ -97,6 +97,7 @@ impl<'a> Session<'a> {
                 (batch, replies) = next_answered(&mut self.in_flight) => {
                     // In a flood, replies mostly wait for us.
                     self.advance_clock(!batch.full);
+                    crowded = batch.ops.len() > 1;
                     self.settle(batch, replies)?;
                 }
                 () = &mut timer => {
@@ -107,7 +108,7 @@ impl<'a> Session<'a> {
                     timer.as_mut().reset(next.instant());
                 }
                 () = self.node.wake.notified(), if self.in_flight.len() < WINDOW => {
-                    if !self.in_flight.is_empty() {
+                    if crowded || !self.in_flight.is_empty() {
                         // Others are reading too: let those that are ready join this batch.
                         tokio::task::yield_now().await;
                     }
@@ -126,16 +127,21 @@ impl<'a> Session<'a> {
         self.clock_read_at = now;
     }
 
-    /// Says whether anything was queued.
-    fn send_batch(&mut self) -> bool {
+    /// A batch costs both sides as much as dozens of reads, so one smaller than this waits for an answer.
+    fn requests_in_flight(&self) -> usize {
+        self.in_flight.iter().map(|batch| batch.ops.len()).sum()
+    }
+
+    /// Says whether enough was queued.
+    fn send_batch(&mut self, at_least: usize) -> bool {
         let mut queue = self.node.queue.lock();
         queue.clock = self.clock;
+        if !queue.await_length(at_least) {
+            return false;
+        }
         let mut ops = queue.take_batch();
         let full = queue.len() > 0;
         drop(queue);
-        if ops.is_empty() {
-            return false;
-        }
         let patience = self.node.context.patience();
         ops.retain_mut(|op| {
             op.backlogged |= full;
@@ -187,7 +193,7 @@ impl<'a> Session<'a> {
         }
         let backlog = self.in_flight.back().is_some_and(|batch| batch.full);
         if !backlog && self.in_flight.len() < WIDEST_WINDOW {
-            self.send_batch();
+            self.send_batch(1);
         }
         if self.next_heartbeat() <= self.clock_read_at && self.in_flight.iter().all(|batch| !batch.ops.is_empty()) {
             self.last_heartbeat = self.clock_read_at;
@@ -212,10 +218,10 @@ impl<'a> Session<'a> {
             self.redis_clock = self.redis_clock.refined(sample);
             return Ok(());
         }
-        let replies = Replies::new(replies);
+        let mut replies = Replies::new(replies);
         let (mut answered, mut verdict) = (0, Ok(()));
         for (mut op, place) in batch.ops.into_iter().zip(batch.places) {
-            match replies.at(place) {
+            match replies.take(place) {
                 Ok(bytes) => {
                     let reply = Reply { bytes, clock: self.redis_clock, left: op.left(self.clock) };
                     answered += u64::from(op.answer(Ok(reply)));
