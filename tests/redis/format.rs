@@ -81,6 +81,38 @@ async fn no_two_keys_are_alike() {
 }
 
 #[tokio::test]
+async fn keys_of_an_untagged_enum_keep_their_own_values() {
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Id {
+        Number(u64),
+        Text(String),
+        Owner { owner: u64 },
+        Alias(String),
+    }
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    enum Nested {
+        All,
+        One { tenant: uuid::Uuid, id: Option<Id> },
+    }
+    async fn check<K: Key + Serialize + DeserializeOwned + std::fmt::Debug>(key: fn(Id) -> K) {
+        let (server, items) = (Server::start(), Keyspace::<K, String>::new("items"));
+        let tier = RedisCacheLayer::new(&items, &store(server.url()), MINUTE);
+        let levee = Levee::new(&items, tier.layer(Origin::new(|key| Some(format!("{key:?}")))));
+        let keys = [Id::Number(5), Id::Text("5".into()), Id::Owner { owner: 5 }, Id::Alias("5".into())].map(key);
+        for key in keys.iter().chain(&keys) {
+            assert_eq!(*levee.get(key.clone()).await.unwrap(), format!("{key:?}"));
+        }
+        // An alias is written just like a text, so it is served without Redis.
+        assert_eq!((tier.stats().hits, tier.stats().unstorable), (3, 2));
+        items.invalidate(&keys[0]).await.unwrap();
+        assert_eq!(server.run::<Vec<String>>("KEYS items:*5#*").len(), 2);
+    }
+    check(|id| id).await;
+    check(|id| Nested::One { tenant: uuid::Uuid::nil(), id: Some(id) }).await;
+}
+
+#[tokio::test]
 async fn the_vectors_are_read_and_written() {
     let (server, db) = (Server::start(), Db::table([(11, "kettle".to_owned()), (12, "ha".repeat(20))]));
     let settings = |tier: Tier| tier.schema_version(7).compress_above(32).not_found_ttl(MINUTE);

@@ -7,8 +7,12 @@ use std::fmt::{self, Display};
 use std::io::Write;
 
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::ser::{self, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::untagged::has_untagged_part;
+use super::{Codec, MessagePack};
 use crate::call::caught;
 
 /// A longer key is served and not stored.
@@ -17,24 +21,33 @@ pub(in crate::redis) const MAX_KEY_LEN: usize = 8 * 1024;
 /// The names that belong to one keyspace.
 pub(in crate::redis) struct Namespace {
     start: Vec<u8>,
+    /// Whether the text alone may not tell two keys apart.
+    untagged: bool,
     /// Its hash tag puts the streams of all keyspaces in one slot, so that one `XREAD` follows them.
     pub(in crate::redis) stream: Bytes,
 }
 
 impl Namespace {
     /// `prefix` is empty or ends in `:`.
-    pub(in crate::redis) fn new(prefix: &str, keyspace: &str) -> Self {
+    pub(in crate::redis) fn new<K: DeserializeOwned>(prefix: &str, keyspace: &str) -> Self {
         let mut name = Text(Vec::new());
         name.escaped(keyspace.as_bytes());
         let (prefix, name) = (prefix.as_bytes(), &name.0[..]);
-        Self { start: [prefix, name, b":"].concat(), stream: [prefix, b"{levee}:", name].concat().into() }
+        Self {
+            start: [prefix, name, b":"].concat(),
+            untagged: has_untagged_part::<K>(),
+            stream: [prefix, b"{levee}:", name].concat().into(),
+        }
     }
 
-    /// `None` if the key's `Serialize` fails.
-    pub(in crate::redis) fn key(&self, key: &impl Serialize) -> Option<Bytes> {
+    /// `None` if the key's `Serialize` fails, or writes it just like another key.
+    pub(in crate::redis) fn key<K: Serialize + DeserializeOwned + Eq>(&self, key: &K) -> Option<Bytes> {
         let mut text = Text(Vec::with_capacity(self.start.len() + 40));
         text.0.extend_from_slice(&self.start);
         caught(|| key.serialize(&mut text)).ok()?.ok()?;
+        if self.untagged {
+            text.display(format_args!("#{:016x}", caught(|| fingerprint(key)).ok()??)).ok()?;
+        }
         Some(text.0.into())
     }
 
@@ -42,6 +55,13 @@ impl Namespace {
     pub(in crate::redis) fn pattern(&self) -> Vec<u8> {
         self.start.iter().flat_map(|&byte| [b'\\', byte]).chain(*b"*").collect()
     }
+}
+
+/// MessagePack keeps the types and the field names that the text leaves out.
+fn fingerprint<K: Serialize + DeserializeOwned + Eq>(key: &K) -> Option<u64> {
+    let packed = MessagePack.encode(key).ok()?;
+    let unpacked: K = MessagePack.decode(&packed).ok()?;
+    (unpacked == *key).then(|| xxh3_64(&packed))
 }
 
 struct Text(Vec<u8>);

@@ -4,6 +4,7 @@ mod codec;
 mod header;
 mod key;
 mod payload;
+mod untagged;
 
 pub use self::codec::{Codec, MessagePack};
 pub(super) use self::header::{Claim, Content, HEADER_LEN, Header, Kind, OWNER_LEN};

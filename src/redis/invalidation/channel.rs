@@ -43,11 +43,17 @@ pub(in crate::redis) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(client: Arc<Client>, settings: Settings, keyspace: &str, forget: Forget) -> Self {
+    pub(super) fn new(
+        client: Arc<Client>,
+        settings: Settings,
+        keyspace: &str,
+        names: Namespace,
+        forget: Forget,
+    ) -> Self {
         let labels = Labels::keyspace(keyspace);
         Self {
             client,
-            names: Namespace::new(&settings.prefix, keyspace),
+            names,
             keyspace: keyspace.to_owned(),
             settings,
             id: format!("{:016x}", RandomState::new().hash_one(keyspace)),

@@ -91,7 +91,7 @@ pub(super) fn rank(id: &str) -> Option<(u64, u64)> {
 }
 
 /// `None` for a clear, and for a key that does not come back as it was sent: its type may have changed.
-pub(super) fn key_of<K: Serialize + DeserializeOwned>(names: &Namespace, event: &Event) -> Option<K> {
+pub(super) fn key_of<K: Serialize + DeserializeOwned + Eq>(names: &Namespace, event: &Event) -> Option<K> {
     let Event::Key(notice) = event else { return None };
     let key = caught(|| rmp_serde::from_slice(&notice.packed)).ok()?.ok()?;
     (names.key(&key)? == notice.key).then_some(key)

@@ -39,7 +39,9 @@ impl Link {
                     None => keyspace.forget_all(),
                 }
             };
-            let channel = Channel::new(hub.client.clone(), hub.settings.clone(), keyspace.name(), Box::new(forget));
+            let names = Namespace::new::<K>(&hub.settings.prefix, keyspace.name());
+            let channel =
+                Channel::new(hub.client.clone(), hub.settings.clone(), keyspace.name(), names, Box::new(forget));
             let link = Arc::new(Self { hub: hub.clone(), channel: Arc::new(channel) });
             hub.enrol(&link.channel);
             link.start();
@@ -77,7 +79,7 @@ impl Link {
     }
 }
 
-impl<K: Serialize> Fleet<K> for Link {
+impl<K: Serialize + DeserializeOwned + Eq> Fleet<K> for Link {
     fn invalidate(&self, key: &K) -> Confirmation {
         let packed = caught(|| rmp_serde::to_vec_named(key)).ok().and_then(Result::ok);
         // The others can be told of a key that does not serialise only by a clear.
