@@ -43,7 +43,7 @@ pub fn svg(runs: &[Run]) -> String {
         text(24.0, 34.0, r#"font-size="20" font-weight="bold""#, plan.drill.title()),
         text(24.0, 54.0, &format!(r#"fill="{GREY}""#), &about),
     ];
-    parts.extend(runs.iter().enumerate().flat_map(|(index, run)| legend(24.0 + 168.0 * index as f64, run)));
+    parts.extend(runs.iter().enumerate().flat_map(|(index, run)| legend(24.0 + 180.0 * index as f64, run)));
     parts.extend(PANELS.iter().flat_map(|panel| draw(panel, runs)));
     parts.extend(time_axis(&runs[0]));
     parts.join("\n") + "\n</svg>\n"
@@ -52,7 +52,7 @@ pub fn svg(runs: &[Run]) -> String {
 fn legend(x: f64, run: &Run) -> [String; 4] {
     let (contender, grey) = (run.plan.contender, format!(r#"fill="{GREY}""#));
     [
-        format!(r#"<path d="M{x} 72h148" {}/>"#, stroke(contender)),
+        format!(r#"<path d="M{x} 72h128" {}/>"#, stroke(contender)),
         text(x, 90.0, r#"font-weight="bold""#, contender.title()),
         text(x, 106.0, &grey, &format!("peak {} queries/s", count(run.peak_queries(run.whole())))),
         text(x, 121.0, &grey, &format!("{} answered", percent(run.answered_share()))),

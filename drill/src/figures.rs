@@ -124,7 +124,8 @@ impl Run {
 
     /// An absent id is new each time, so one that reaches Redis misses, and is then queried or refused.
     pub fn absent_ids_stopped(&self) -> f64 {
-        let queried = self.queries(self.whole()).flat_map(|query| &query.ids).filter(|&&id| id >= ROWS).count();
+        let queried =
+            self.queries(self.start..Moment::MAX).flat_map(|query| &query.ids).filter(|&&id| id >= ROWS).count();
         let absent = || self.reads().filter(|read| read.id >= ROWS);
         let passed = queried + absent().filter(|read| read.failed()).count();
         (1.0 - passed as f64 / absent().count() as f64).max(0.0)
