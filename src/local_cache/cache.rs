@@ -61,7 +61,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     /// The answer to a read that starts no load.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hit(&self, key: &K) -> Option<Outcome<V>> {
         self.store.look(key, |slot| {
             let outcome =

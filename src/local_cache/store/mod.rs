@@ -76,9 +76,9 @@ impl<K: Key, V: Send + Sync + 'static> Store<K, V> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn look<T>(&self, key: &K, look: impl FnOnce(&Slot<V>) -> Option<T>) -> Option<T> {
-        look(self.index.get(key, &self.index.guard())?)
+        look(self.index.pin().get(key)?)
     }
 
     /// Counts a use of the entry. `nth` numbers this thread's hits.
