@@ -34,7 +34,8 @@ fn calls() {
         let mut random = fastrand::Rng::with_seed(seed);
         (0..READS).map(|_| from + random.u64(..KEYS)).collect()
     };
-    let shapes: [(&str, &dyn Fn(u64) -> Vec<u64>); 4] = [
+    type Draw<'a> = &'a dyn Fn(u64) -> Vec<u64>;
+    let shapes: [(&str, Draw<'_>); 4] = [
         ("one hot key", &|_| vec![1; READS]),
         ("Zipf over 10,000", &|seed| zipf(10_000, READS, seed)),
         ("any of 5 million", &|seed| uniform(0, seed)),
