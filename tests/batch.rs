@@ -85,6 +85,15 @@ async fn every_caller_of_a_repeated_key_gets_a_value_that_is_not_clone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn cloned_rows_answer_repeated_keys_with_one_query() {
+    let origin = Origin::table([(1, 10), (2, 20)]);
+    let keys = [1, 2, 3].repeat(300);
+    let results = burst(&BatchLayer::new().clone_rows().layer(origin.batched()), keys).await;
+    let results: Vec<_> = results.into_iter().map(|result| result.map_err(|error| error.kind())).collect();
+    assert_eq!((results, origin.calls()), ([Ok(10), Ok(20), Err(NotFound)].repeat(300), 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_origin_may_set_a_ttl_for_each_row() {
     let (keys, batching) = (Keyspace::<u64, u64>::new("keys"), BatchLayer::new());
     let find = async |keys: Vec<u64>| {
@@ -292,12 +301,25 @@ async fn it_readies_the_service_that_it_calls_and_grows_meanwhile() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn services_of_one_layer_share_batches_unless_their_origins_differ_in_type() {
-    let (batching, origin) = (BatchLayer::new(), origin());
+async fn one_layer_keeps_its_origins_apart_and_clones_of_a_service_together() {
+    let batching = BatchLayer::new();
+    let origins = [1, 2].map(|shard| Origin::new(move |&key: &u64| Some((shard, key))));
+    let services = origins.each_ref().map(|origin| batching.layer(origin.batched()));
     assert_shareable(&batching);
-    assert_shareable(&batching.layer(origin.batched()));
-    let other = batching.layer(service_fn(async |_| Ok::<_, Error>(HashMap::from([(1, 7)]))));
-    let shared = join_all((0..20).map(|key| batching.layer(origin.batched()).oneshot(key)));
-    let (shared, other) = tokio::join!(shared, other.oneshot(1));
-    assert_eq!((count(&shared, None), origin.calls(), other.unwrap()), (20, 1, 7));
+    assert_shareable(&services[0]);
+    let answers = join_all(services.iter().map(|service| burst(service, 0..20))).await;
+    for (shard, rows) in (1..).zip(answers) {
+        assert!((0..).zip(rows).all(|(key, row)| row.unwrap() == (shard, key)));
+    }
+    assert_eq!((origins.map(|origin| origin.calls()), batching.stats().batches), ([1, 1], 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_origin_does_not_delay_another() {
+    let batching = BatchLayer::new();
+    let _busy = burst(&batching.layer(origin().with_delay(ms(100)).batched()), [0]);
+    sleep(ms(10)).await;
+    let started = Instant::now();
+    batching.layer(origin().batched()).oneshot(1).await.unwrap();
+    assert_eq!(started.elapsed(), ms(0));
 }

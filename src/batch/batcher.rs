@@ -1,6 +1,5 @@
 //! Which batch a key joins. It knows nothing of tower.
 
-use std::any::TypeId;
 use std::collections::VecDeque;
 use std::ptr;
 use std::sync::Arc;
@@ -8,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::members::{Member, Members};
+use super::members::{CopyRow, Member, Members};
 use super::stream::Stream;
 use crate::Key;
 use crate::clock::Time;
@@ -22,10 +21,22 @@ pub(super) struct Settings {
     pub(super) max_wait: Duration,
 }
 
+/// The counts of all the services of one layer.
+pub(super) struct Counts {
+    pub(super) batches: Counter,
+    pub(super) keys: Counter,
+}
+
+impl Counts {
+    pub(super) fn new(name: &str) -> Arc<Self> {
+        let labels = Labels::layer(name);
+        let counter = |name| Counter::new(name, &labels);
+        Arc::new(Self { batches: counter("levee_batches_total"), keys: counter("levee_batched_keys_total") })
+    }
+}
+
 /// The keys of one query, and those who wait for them.
 pub(super) struct Group<K, V> {
-    /// The type of the service that it goes to.
-    pub(super) origin: TypeId,
     pub(super) members: Mutex<Members<K, V>>,
     pub(super) urgency: Urgency,
     /// Says that it is full, or that the origin has fallen idle.
@@ -33,8 +44,8 @@ pub(super) struct Group<K, V> {
 }
 
 impl<K: Key, V> Group<K, V> {
-    pub(super) fn new(origin: TypeId, members: impl IntoIterator<Item = Member<K, V>>) -> Arc<Self> {
-        let group = Self { origin, members: Mutex::default(), urgency: Urgency::background(), due: Notify::new() };
+    pub(super) fn new(members: impl IntoIterator<Item = Member<K, V>>) -> Arc<Self> {
+        let group = Self { members: Mutex::default(), urgency: Urgency::background(), due: Notify::new() };
         members.into_iter().for_each(|member| group.add(member));
         Arc::new(group)
     }
@@ -45,11 +56,12 @@ impl<K: Key, V> Group<K, V> {
     }
 }
 
+/// The batches of one origin.
 pub(super) struct Batcher<K, V> {
     pub(super) settings: Settings,
+    pub(super) copy: Option<CopyRow<V>>,
+    pub(super) counts: Arc<Counts>,
     state: Mutex<State<K, V>>,
-    pub(super) batches: Counter,
-    pub(super) keys: Counter,
 }
 
 struct State<K, V> {
@@ -92,32 +104,23 @@ impl<K, V> Batcher<K, V> {
 }
 
 impl<K: Key, V> Batcher<K, V> {
-    pub(super) fn new(name: &str, settings: Settings) -> Arc<Self> {
-        let labels = Labels::layer(name);
-        Arc::new(Self {
-            settings,
-            state: Mutex::new(State { open: VecDeque::new(), under_way: 0, stream: Stream::new() }),
-            batches: Counter::new("levee_batches_total", &labels),
-            keys: Counter::new("levee_batched_keys_total", &labels),
-        })
+    pub(super) fn new(settings: Settings, copy: Option<CopyRow<V>>, counts: Arc<Counts>) -> Arc<Self> {
+        let state = Mutex::new(State { open: VecDeque::new(), under_way: 0, stream: Stream::new() });
+        Arc::new(Self { settings, copy, counts, state })
     }
 
     /// Adds `member` to an open group, or gives a new one, which the caller must send on its way.
-    pub(super) fn join(&self, origin: TypeId, member: Member<K, V>) -> Option<Arc<Group<K, V>>> {
+    pub(super) fn join(&self, member: Member<K, V>) -> Option<Arc<Group<K, V>>> {
         let now = Time::now();
         let State { open, under_way, stream } = &mut *self.state.lock();
         stream.key_came(now, *under_way > 0);
-        let found = open.iter().position(|group| group.origin == origin);
-        let place = found.unwrap_or_else(|| {
-            open.push_back(Group::new(origin, []));
-            open.len() - 1
-        });
-        let group = &open[place];
-        let opened = found.is_none().then(|| group.clone());
+        let opened = open.is_empty().then(|| Group::new([]));
+        open.extend(opened.clone());
+        let group = &open[0];
         group.add(member);
         if self.is_full(group) {
             group.due.notify_one();
-            open.remove(place);
+            open.pop_front();
             stream.batch_filled(now);
         }
         opened

@@ -64,13 +64,13 @@ where
         };
         self.batcher.seal(&self.group);
         let members = mem::take(&mut *self.group.members.lock());
-        let (service, batcher, origin) = (self.service.clone(), self.batcher.clone(), self.group.origin);
+        let (service, batcher) = (self.service.clone(), self.batcher.clone());
         // Before anyone is answered, so that their next call finds the origin idle.
         drop(self);
         match result {
             Ok(rows) => {
-                for again in members.answer(rows) {
-                    Self::spawn(service.clone(), batcher.clone(), Group::new(origin, again));
+                for again in members.answer(rows, batcher.copy) {
+                    Self::spawn(service.clone(), batcher.clone(), Group::new(again));
                 }
             }
             Err(error) => members.fail(&error),
@@ -171,8 +171,8 @@ where
     };
     let context = LoadContext { deadline, key_hash: None, urgency: group.urgency.clone() };
     let result = context.scope(queueing::bequeath(place, query)).await?;
-    batcher.batches.increment();
-    batcher.keys.add(size);
+    batcher.counts.batches.increment();
+    batcher.counts.keys.add(size);
     Ok(result)
 }
 

@@ -14,6 +14,9 @@ use crate::{Error, Key};
 /// Bounds a batch whose callers all want the same few keys.
 const MAX_CALLERS_PER_KEY: usize = 64;
 
+/// `V::clone`, where there is one.
+pub(super) type CopyRow<V> = fn(&V) -> V;
+
 pub(super) struct Member<K, V> {
     pub(super) key: K,
     pub(super) context: LoadContext,
@@ -85,12 +88,21 @@ impl<K: Key, V> Members<K, V> {
         }
     }
 
-    /// Gives each row to its first caller. The others come back, in groups that have no key twice.
-    pub(super) fn answer(mut self, mut rows: HashMap<K, V, impl BuildHasher>) -> Vec<Vec<Member<K, V>>> {
+    /// Without `copy`, a row goes to its first caller. The others come back, in groups that have no key twice.
+    pub(super) fn answer(
+        mut self,
+        mut rows: HashMap<K, V, impl BuildHasher>,
+        copy: Option<CopyRow<V>>,
+    ) -> Vec<Vec<Member<K, V>>> {
+        let copy = copy.filter(|_| self.keys.len() < self.callers.len());
         let mut groups: Vec<Vec<_>> = Vec::new();
         let mut repeats = foldhash::HashMap::<K, usize>::default();
         for member in self.callers.into_iter().filter(|member| !member.reply.is_closed()) {
-            if let Some(row) = rows.remove(&member.key) {
+            let row = match copy {
+                Some(copy) => rows.get(&member.key).map(copy),
+                None => rows.remove(&member.key),
+            };
+            if let Some(row) = row {
                 self.keys.remove(&member.key);
                 let _ = member.reply.send(Ok(row));
             } else if self.keys.contains(&member.key) {

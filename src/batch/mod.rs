@@ -46,6 +46,12 @@
 //!
 //! A batch is background work at the limiter only while no user waits for any of its keys.
 //!
+//! # Repeated keys
+//!
+//! A query names each key once. A cache or singleflight above merges the callers of a key before they
+//! get here, so `V` need not be `Clone`. Without either, set [`clone_rows`](BatchLayer::clone_rows).
+//! Otherwise a row can go to only one caller, and each other caller's key is sent again.
+//!
 //! # Defaults
 //!
 //! | Setting | Default |
@@ -58,10 +64,6 @@
 //! A batch runs on its own task and belongs to no caller. A caller that leaves before it is sent
 //! takes its key along, and a batch that all have left is dropped. An error, a panic or a refusal
 //! reaches every member, and the caches store nothing for it.
-//!
-//! A query names each key once. `V` need not be `Clone`, so when several callers in a batch want one
-//! row, the first gets it and the others are sent again. A cache or singleflight above merges
-//! such callers before they get here.
 
 mod batcher;
 mod journey;

@@ -1,4 +1,3 @@
-use std::any::TypeId;
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::BuildHasher;
@@ -16,7 +15,7 @@ use super::members::Member;
 use crate::context::LoadContext;
 use crate::{Error, Key};
 
-/// The service of [`BatchLayer`](super::BatchLayer).
+/// The service of [`BatchLayer`](super::BatchLayer). Its clones share their batches.
 pub struct Batch<S, K, V> {
     pub(super) inner: S,
     pub(super) batcher: Arc<Batcher<K, V>>,
@@ -81,7 +80,7 @@ where
             let (reply, answer) = oneshot::channel();
             *this.answer = Some(answer);
             let member = Member { key, context: LoadContext::current(), reply };
-            if let Some(group) = batcher.join(TypeId::of::<S>(), member) {
+            if let Some(group) = batcher.join(member) {
                 Journey::spawn(inner, batcher, group);
             }
         }
