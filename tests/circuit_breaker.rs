@@ -5,7 +5,7 @@ mod guards;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures::future::poll_immediate;
+use futures::future::{join_all, poll_immediate};
 use guards::{Panicking, SITES, assert_shareable, count, kind, ms};
 use tokio::time::{Instant, sleep, timeout};
 use tower::buffer::Buffer;
@@ -181,6 +181,68 @@ async fn hung_loads_trip_it_after_their_callers_left_whichever_timeout_is_shorte
         sleep(ms(160)).await;
         assert_eq!(breaker.state(), Open);
     }
+}
+
+/// Makes `calls` together, whose callers all leave after 50 ms.
+async fn desert(service: &(impl Service<u64> + Clone), calls: u64) {
+    assert!(timeout(ms(50), join_all((0..calls).map(|key| service.clone().oneshot(key)))).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hang_whose_callers_leave_opens_it() {
+    let by_rate = CircuitBreakerLayer::new().failure_rate(0.3, 10);
+    for (breaker, rounds, calls) in [(touchy().consecutive_failures(3), 3, 1), (by_rate, 1, 100)] {
+        let (breaker, origin) = (breaker.call_timeout(ms(200)), origin());
+        origin.hang();
+        for _ in 0..rounds {
+            desert(&breaker.layer(origin.clone()), calls).await;
+        }
+        assert_eq!((breaker.state(), origin.in_flight()), (Closed, 1));
+        sleep(ms(151)).await;
+        assert_eq!((breaker.state(), origin.in_flight()), (Open, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn impatient_callers_do_not_open_it_on_a_healthy_origin_nor_hide_a_later_hang() {
+    let (breaker, origin) = (CircuitBreakerLayer::new(), origin().with_delay(ms(300)));
+    let service = breaker.layer(origin.clone());
+    for _ in 0..1_000 {
+        desert(&service, 3).await;
+        assert!(origin.in_flight() <= 1);
+    }
+    assert_eq!((breaker.stats().trips, breaker.stats().failures), (0, 0));
+    origin.hang();
+    for _ in 0..10 {
+        desert(&service, 3).await;
+    }
+    sleep(ms(5_000)).await;
+    assert_eq!(breaker.state(), Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn deserted_calls_are_dropped_while_they_are_few_or_queued_or_have_no_timeout() {
+    let origin = origin();
+    origin.hang();
+    let breaker = CircuitBreakerLayer::new();
+    for _ in 0..3 {
+        desert(&breaker.layer(origin.clone()), 4).await;
+        play(&breaker, ".").await;
+    }
+    let limit = OriginRateLimitLayer::per_second(1).max_wait(ms(60_000));
+    desert(&breaker.layer(limit.layer(origin.clone())), 20).await;
+    desert(&touchy().call_timeout(Duration::MAX).layer(origin.clone()), 20).await;
+    assert_eq!((origin.in_flight(), limit.stats().queued), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn deserted_hangs_do_not_open_it_while_others_are_answered() {
+    let (breaker, origin) = (CircuitBreakerLayer::new(), origin());
+    origin.hang();
+    desert(&breaker.layer(origin.clone()), 20).await;
+    play(&breaker, ".").await;
+    sleep(ms(5_000)).await;
+    assert_eq!((breaker.stats().trips, origin.in_flight()), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]

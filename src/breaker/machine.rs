@@ -141,6 +141,13 @@ impl Machine {
         true
     }
 
+    /// Opens, if it is still in the state that gave `ticket`.
+    pub(super) fn trip(&mut self, ticket: Ticket, now: Time) {
+        if self.honours(ticket) {
+            self.open(now);
+        }
+    }
+
     pub(super) fn presume(&mut self, ticket: Ticket, presumed: Verdict, deadline: Time) {
         if let Phase::HalfOpen { running, .. } = &mut self.phase
             && let Some(probe) = running.iter_mut().find(|probe| probe.ticket == ticket)

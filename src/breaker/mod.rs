@@ -2,6 +2,7 @@
 //!
 //! While it is closed, a call that succeeds takes no lock and reads no clock.
 
+mod desertions;
 mod machine;
 mod permit;
 mod tally;
@@ -10,6 +11,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::desertions::Desertions;
 pub use self::machine::CircuitState;
 use self::machine::{Machine, Ticket};
 pub(crate) use self::permit::Permit;
@@ -59,6 +61,7 @@ pub(crate) struct Breaker {
     /// The machine's epoch while it is closed, for the calls that take no lock.
     closed_epoch: AtomicU64,
     machine: Mutex<Machine>,
+    desertions: Mutex<Desertions>,
     unannounced: Mutex<Announcements>,
     listener: Option<Listener>,
     state: Gauge,
@@ -83,6 +86,7 @@ impl Breaker {
             call_timeout: settings.call_timeout,
             closed_epoch: AtomicU64::new(0),
             machine: Mutex::new(Machine::new(settings)),
+            desertions: Mutex::new(Desertions::new(&settings)),
             unannounced: Mutex::default(),
             listener,
             state: Gauge::new("levee_breaker_state", &labels),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Breaker;
+use super::desertions::Witness;
 use super::machine::Ticket;
 use crate::clock::Time;
 
@@ -36,6 +37,12 @@ impl Permit {
     #[inline]
     pub(crate) fn record(mut self, verdict: Verdict) {
         self.verdict = verdict;
+    }
+
+    /// The caller has left while the origin had the call. With a witness, the call should run on.
+    /// A probe never does, because the next call is to have its place.
+    pub(crate) fn desert(self) -> Option<Witness> {
+        if self.is_probe() || !self.is_current() { None } else { Witness::summon(&self.breaker, self.ticket) }
     }
 
     pub(crate) fn breaker(&self) -> &Arc<Breaker> {

@@ -8,7 +8,7 @@ use super::Settings;
 /// So many failures among the last so many calls.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct FailureRate {
-    failures: u32,
+    pub(super) failures: u32,
     calls: u32,
 }
 

@@ -176,14 +176,11 @@ impl<C> CircuitBreakerLayer<C> {
 
     fn breaker(&self) -> &Arc<Breaker> {
         self.breaker.get_or_init(|| {
-            let mut settings = self.settings;
-            if settings.consecutive_failures.is_none() && settings.failure_rate.is_none() {
-                Settings {
-                    consecutive_failures: settings.consecutive_failures,
-                    failure_rate: settings.failure_rate,
-                    ..
-                } = Settings::default();
-            }
+            let Settings { consecutive_failures, failure_rate, .. } = match self.settings {
+                Settings { consecutive_failures: None, failure_rate: None, .. } => Settings::default(),
+                chosen => chosen,
+            };
+            let settings = Settings { consecutive_failures, failure_rate, ..self.settings };
             Breaker::new(&self.name, settings, self.listener.clone())
         })
     }

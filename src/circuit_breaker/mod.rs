@@ -7,7 +7,8 @@
 //! ```
 //!
 //! A refused call gets [`CircuitOpen`](crate::ErrorKind::CircuitOpen) and a
-//! [`retry_after`](crate::Error::retry_after). The layer takes any request type.
+//! [`retry_after`](crate::Error::retry_after). The layer takes any request type, and a service
+//! whose future is `Send + 'static`.
 //!
 //! ```
 //! use std::time::Duration;
@@ -54,12 +55,18 @@
 //! | "not found" | success |
 //! | a panic, or no answer within the call timeout | failure |
 //! | a refusal by a limiter or breaker beneath | ignored |
-//! | the caller drops the future | ignored |
+//! | the caller drops the future | ignored, unless the origin [hangs](#a-hang-that-nobody-waits-for) |
 //!
 //! A result counts only in the state that admitted its call. Beneath a cache or singleflight, a
 //! load counts once however many callers share it, and counts even if they have all left.
-//! Without either, a caller that leaves takes its call along. So keep the call timeout below any
-//! timeout above the breaker, or a hung origin will not trip it.
+//!
+//! # A hang that nobody waits for
+//!
+//! With no cache or singleflight above, a caller that leaves takes its call along, and that says nothing
+//! about the origin. But once as many have left in a row as failures would take to open the circuit,
+//! the last one's call runs on, on a task of its own. If it reaches the call timeout and no other has
+//! succeeded meanwhile, the circuit opens. If it ends, the count starts again. At most one call runs on
+//! at a time, and never a probe.
 //!
 //! # Failure and cancellation
 //!
@@ -67,6 +74,7 @@
 //! to the next call; one that hangs, or is no longer polled, reopens the circuit at the call
 //! timeout. A call that is still queued in a limiter beneath when the circuit opens is refused.
 
+mod attempt;
 mod classify;
 mod future;
 mod layer;

@@ -7,7 +7,6 @@ use tower::{BoxError, Service};
 use super::{Classify, Errors, ResponseFuture};
 use crate::Error;
 use crate::breaker::Breaker;
-use crate::call::Call;
 
 /// The service of [`CircuitBreakerLayer`](super::CircuitBreakerLayer).
 #[derive(Clone)]
@@ -19,7 +18,7 @@ pub struct CircuitBreaker<S, C = Errors> {
 
 impl<S, C, Req> Service<Req> for CircuitBreaker<S, C>
 where
-    S: Service<Req> + Clone,
+    S: Service<Req, Future: Send + 'static> + Clone,
     S::Error: Into<BoxError> + 'static,
     C: Classify<S::Response> + Clone,
 {
@@ -35,7 +34,7 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, breaker, classifier } = self.clone();
-        ResponseFuture::new(Call::lazy(inner, request), breaker, classifier)
+        ResponseFuture::new(inner, request, breaker, classifier)
     }
 }
 

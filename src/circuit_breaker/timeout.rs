@@ -27,7 +27,10 @@ enum Phase {
     Queued {
         since: Time,
     },
-    Running(Blame),
+    Running {
+        deadline: Time,
+        blame: Blame,
+    },
 }
 
 /// Whether it is the origin's fault if the call times out.
@@ -45,6 +48,16 @@ impl Timeout {
         matches!(self.phase, Phase::Queued { .. })
     }
 
+    /// When the call times out, if the origin has it and could be blamed for that.
+    pub(super) fn origins_deadline(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Running { blame: Blame::Origin | Blame::OriginIfSilent(_), deadline } if deadline != Time::NEVER => {
+                Some(deadline)
+            }
+            _ => None,
+        }
+    }
+
     /// Call it whenever the call is pending. Gives the verdict once time is up.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, permit: &Permit, queued: bool) -> Poll<Verdict> {
         if queued {
@@ -52,7 +65,7 @@ impl Timeout {
             return Poll::Pending;
         }
         let blame = match self.phase {
-            Phase::Running(blame) => blame,
+            Phase::Running { blame, .. } => blame,
             Phase::Queued { since } => self.start(permit, Some(since)),
             Phase::New => self.start(permit, None),
         };
@@ -86,7 +99,7 @@ impl Timeout {
         };
         permit.presume(if matches!(blame, Blame::Queue) { Verdict::Ignored } else { Verdict::Failure }, deadline);
         self.set_alarm(deadline);
-        self.phase = Phase::Running(blame);
+        self.phase = Phase::Running { deadline, blame };
         blame
     }
 
