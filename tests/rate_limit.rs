@@ -15,7 +15,7 @@ use tower::{Layer, Service, ServiceExt};
 use tower_levee::ErrorKind::RateLimited;
 use tower_levee::rate_limit::OriginRateLimitLayer;
 use tower_levee::testing::{Origin, burst};
-use tower_levee::{Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, SingleflightLayer};
+use tower_levee::{Error, ErrorKind, Keyspace, Levee, LocalHotCacheLayer, SingleflightLayer, WarmUp};
 
 fn origin() -> Origin<u64, u64> {
     Origin::new(|&key| Some(key))
@@ -280,6 +280,25 @@ async fn refreshes_leave_part_of_the_burst_for_live_calls() {
     sleep(ms(10)).await;
     assert_eq!(log.calls().len(), 3);
     assert_eq!(count(&levee.get_many(100..110).await, None), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_work_does_not_shut_live_calls_out_of_a_burst_of_one() {
+    for (max_wait, gap, most_refused) in [(1_000, 330, 0), (0, 330, 2), (20, 1_730, 4)] {
+        let (limit, origin) = (per_second(10).burst(1).max_wait(ms(max_wait)), origin());
+        let levee = Levee::<u64, u64>::new(&Keyspace::new("keys"), limit.layer(origin.clone()));
+        let live = async {
+            let mut refused = 0;
+            for _ in 0..10 {
+                sleep(ms(gap)).await;
+                refused += usize::from(levee.get(0).await.is_err());
+            }
+            refused
+        };
+        let (report, refused) = tokio::join!(WarmUp::new(&levee).run(1..=500), live);
+        assert!(refused <= most_refused, "{refused} of 10 refused, with a max_wait of {max_wait} ms");
+        assert_eq!(report.loaded, 500);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -27,6 +27,13 @@ impl Class {
     }
 }
 
+/// How much of a [`Budget`] is in use.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Usage {
+    pub(super) full_at: Time,
+    pub(super) in_flight: usize,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
     /// The time in which one token is earned.
@@ -34,6 +41,7 @@ pub(super) struct Budget {
     /// How far from full the bucket may be when a call takes a token.
     slack: [Duration; 2],
     slots: [usize; 2],
+    pub(super) caps_in_flight: bool,
 }
 
 impl Budget {
@@ -45,6 +53,7 @@ impl Budget {
             interval,
             slack: [interval * spare, interval * (spare / 2)],
             slots: [slots, (slots - slots.div_ceil(10)).max(1)],
+            caps_in_flight: settings.max_in_flight.is_some(),
         }
     }
 
@@ -60,6 +69,12 @@ impl Budget {
         full_at.max(now) + self.interval
     }
 
+    /// A bucket of one token has no part that background work could leave for live calls.
+    pub(super) fn has_reserve(&self) -> bool {
+        self.slack[Class::Background as usize] < self.slack[Class::Live as usize]
+    }
+
+    #[inline]
     pub(super) fn has_slot(&self, in_flight: usize, class: Class) -> bool {
         in_flight < self.slots[class as usize]
     }

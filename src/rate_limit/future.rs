@@ -110,7 +110,7 @@ where
             let Unsent { mut service, request, limiter, .. } = this.unsent.take().expect("it was just there");
             admitted?;
             limiter.calls.increment();
-            *this.slot = limiter.counts_slots().then(|| Slot(limiter));
+            *this.slot = limiter.budget.caps_in_flight.then(|| Slot(limiter));
             this.call.set(Some(caught(|| service.call(request)).map_or_else(Call::Failed, Call::Called)));
         }
         let polled = this.call.as_mut().as_pin_mut().expect("polled after completion").poll(cx);

@@ -7,19 +7,16 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use super::budget::{Budget, Class, Settings};
+use super::express::Express;
 use super::line::Line;
-use crate::clock::{AtomicTime, Clock, Time};
+use crate::clock::{Clock, Time};
 use crate::sync::Mutex;
 use crate::telemetry::{Counter, Labels};
-
-/// Stands in for the bucket while the line has it.
-const IN_LINE: Time = Time::NEVER;
 
 /// In this order, what every call writes lies beside the `Arc`'s count, away from what it only reads.
 #[repr(C)]
 pub(super) struct Limiter {
-    /// The bucket while nobody waits and no slots are counted: then a call takes no lock.
-    full_at: AtomicTime,
+    express: Express,
     state: Mutex<State>,
     reschedule: Notify,
     clock: Clock,
@@ -38,22 +35,16 @@ struct State {
 impl Limiter {
     pub(super) fn new(name: &str, settings: Settings) -> Arc<Self> {
         let (labels, budget) = (Labels::layer(name), Budget::new(&settings));
-        let full_at = Time::LONG_AGO;
         Arc::new(Self {
             settings,
             budget,
-            full_at: AtomicTime::new(full_at),
+            express: Express::new(),
             clock: Clock::default(),
-            state: Mutex::new(State { line: Line::new(budget, full_at), alarm: None }),
+            state: Mutex::new(State { line: Line::new(budget), alarm: None }),
             reschedule: Notify::new(),
             calls: Counter::new("levee_origin_calls_total", &labels),
             refusals: Counter::new("levee_limiter_refusals_total", &labels),
         })
-    }
-
-    #[inline]
-    pub(super) fn counts_slots(&self) -> bool {
-        self.settings.max_in_flight.is_some()
     }
 
     pub(super) fn queued(&self) -> usize {
@@ -64,30 +55,35 @@ impl Limiter {
     #[inline]
     pub(super) fn pass(&self, class: Class) -> bool {
         let now = self.clock.quick_now();
-        if !self.counts_slots() {
-            while let full_at = self.full_at.get()
-                && full_at != IN_LINE
-            {
-                if now < self.budget.token_at(full_at, class) {
-                    return false;
-                }
-                if self.full_at.replace(full_at, self.budget.spend(full_at, now)) {
-                    return true;
-                }
-            }
+        match class {
+            Class::Live => self.pass_express(now) || self.express.is_closed() && self.pass_in_line(class, now),
+            Class::Background => self.pass_in_line(class, now),
         }
-        self.start_with(|line| line.pass(class, now))
     }
 
-    /// Runs a step that may start a call.
-    pub(super) fn start_with(&self, start: impl FnOnce(&mut Line) -> bool) -> bool {
-        self.with_line(|line| {
-            let started = start(line);
-            if started && !self.counts_slots() {
-                line.free_slot();
-            }
-            started
-        })
+    #[inline]
+    fn pass_express(&self, now: Time) -> bool {
+        let capped = self.budget.caps_in_flight;
+        if capped && !self.express.take_slot(&self.budget) {
+            return false;
+        }
+        let passes = self.express.take_token(&self.budget, now);
+        if capped && !passes {
+            self.free_slot();
+        }
+        passes
+    }
+
+    #[cold]
+    fn pass_in_line(&self, class: Class, now: Time) -> bool {
+        self.with_line(|line| line.pass(class, now))
+    }
+
+    #[inline]
+    pub(super) fn free_slot(&self) {
+        if !self.express.free_slot() {
+            self.with_line(Line::free_slot);
+        }
     }
 
     /// Changes the line, and then moves it on.
@@ -97,12 +93,8 @@ impl Limiter {
 
     fn with_state<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        while let full_at = self.full_at.get()
-            && full_at != IN_LINE
-        {
-            if self.full_at.replace(full_at, IN_LINE) {
-                state.line.resume(full_at);
-            }
+        if let Some(usage) = self.express.close() {
+            state.line.resume(usage);
         }
         let result = change(&mut state);
         let State { line, alarm } = &mut *state;
@@ -112,8 +104,8 @@ impl Limiter {
         if alarm.is_some_and(|alarm| line.is_empty() || line.next_event() < alarm) {
             self.reschedule.notify_one();
         }
-        if let Some(full_at) = line.at_rest().filter(|_| !self.counts_slots()) {
-            self.full_at.set(full_at);
+        if let Some(usage) = line.at_rest() {
+            self.express.open(usage);
         }
         let wakers = line.take_wakers();
         drop(state);

@@ -9,11 +9,15 @@ use std::mem;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::budget::{Budget, Class};
+use super::budget::{Budget, Class, Usage};
 use crate::clock::Time;
 
 /// How long an offer stands. A caller that is no longer polled holds up the line for this long.
 const PATIENCE: Duration = Duration::from_millis(50);
+/// Where the bucket has no reserve, background work holds back for this long after a live call is refused.
+const HOLD_BACK: Duration = Duration::from_secs(10);
+/// Meanwhile it takes only a token that has lain unused for so many intervals.
+const UNUSED_FOR: u32 = 9;
 
 /// The terms on which a call waits.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +37,11 @@ pub(super) struct Line {
     /// Never earlier than `calls_full_at`.
     offers_full_at: Time,
     calls_full_at: Time,
-    /// Slots taken, by offers too. Without a cap, a call's is free again when it starts.
-    slots_taken: usize,
+    /// Offers, claimed or not, that have yet to become calls. Each holds a slot.
+    promised: usize,
+    /// Counted only under a cap.
+    in_flight: usize,
+    holds_back_until: Time,
     next_number: u64,
     waiting: [BTreeMap<u64, Waiter>; 2],
     /// When each unclaimed offer lapses.
@@ -43,20 +50,30 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub(super) fn new(budget: Budget, full_at: Time) -> Self {
-        let (waiting, offers, to_wake) = Default::default();
-        let (offers_full_at, calls_full_at) = (full_at, full_at);
-        Self { budget, offers_full_at, calls_full_at, slots_taken: 0, next_number: 0, waiting, offers, to_wake }
+    pub(super) fn new(budget: Budget) -> Self {
+        Self {
+            budget,
+            offers_full_at: Time::LONG_AGO,
+            calls_full_at: Time::LONG_AGO,
+            promised: 0,
+            in_flight: 0,
+            holds_back_until: Time::LONG_AGO,
+            next_number: 0,
+            waiting: Default::default(),
+            offers: BTreeMap::new(),
+            to_wake: Vec::new(),
+        }
     }
 
-    /// Takes over a bucket that was used without the line.
-    pub(super) fn resume(&mut self, full_at: Time) {
-        (self.offers_full_at, self.calls_full_at) = (full_at, full_at);
+    /// Takes over what calls have used without the line.
+    pub(super) fn resume(&mut self, Usage { full_at, in_flight }: Usage) {
+        (self.offers_full_at, self.calls_full_at, self.in_flight) = (full_at, full_at, in_flight);
     }
 
-    /// The bucket, if it is all the state that there is.
-    pub(super) fn at_rest(&self) -> Option<Time> {
-        (self.slots_taken == 0 && self.queued() == 0).then_some(self.offers_full_at)
+    /// The usage, if it is all the state that a live call needs.
+    pub(super) fn at_rest(&self) -> Option<Usage> {
+        let usage = Usage { full_at: self.offers_full_at, in_flight: self.in_flight };
+        (self.promised == 0 && self.queued() == 0).then_some(usage)
     }
 
     pub(super) fn queued(&self) -> usize {
@@ -76,7 +93,7 @@ impl Line {
         let passes = self.ahead_of(class) == 0 && self.next_turn(class).is_some_and(|turn| turn <= now);
         if passes {
             self.reserve(now);
-            self.calls_full_at = self.budget.spend(self.calls_full_at, now);
+            self.begin_call(now);
         }
         passes
     }
@@ -85,6 +102,12 @@ impl Line {
     pub(super) fn expected_wait(&self, class: Class, now: Time) -> Duration {
         let ahead = self.budget.interval * self.ahead_of(class).try_into().unwrap_or(u32::MAX);
         self.budget.token_at(self.offers_full_at.max(now) + ahead, class).since(now)
+    }
+
+    pub(super) fn note_refusal(&mut self, class: Class, now: Time) {
+        if class == Class::Live && !self.budget.has_reserve() {
+            self.holds_back_until = now + HOLD_BACK;
+        }
     }
 
     pub(super) fn take_number(&mut self) -> u64 {
@@ -122,19 +145,18 @@ impl Line {
     pub(super) fn start(&mut self, now: Time) -> bool {
         let starts = self.budget.token_at(self.calls_full_at, Class::Live) <= now;
         if starts {
-            self.calls_full_at = self.budget.spend(self.calls_full_at, now);
-            self.offers_full_at = self.offers_full_at.max(self.calls_full_at);
+            self.begin_call(now);
         }
         starts
     }
 
     pub(super) fn free_slot(&mut self) {
-        self.slots_taken -= 1;
+        self.in_flight -= 1;
     }
 
     /// Takes back an offer that led to no call.
     pub(super) fn refund(&mut self) {
-        self.free_slot();
+        self.promised -= 1;
         self.offers_full_at = (self.offers_full_at - self.budget.interval).max(self.calls_full_at);
     }
 
@@ -183,11 +205,23 @@ impl Line {
 
     /// `None` while it has no slot.
     fn next_turn(&self, class: Class) -> Option<Time> {
-        self.budget.has_slot(self.slots_taken, class).then(|| self.budget.token_at(self.offers_full_at, class))
+        let token_at = self.budget.token_at(self.offers_full_at, class);
+        let turn = match class {
+            Class::Live => token_at,
+            Class::Background => self.holds_back_until.clamp(token_at, token_at + self.budget.interval * UNUSED_FOR),
+        };
+        self.budget.has_slot(self.promised + self.in_flight, class).then_some(turn)
     }
 
     fn reserve(&mut self, now: Time) {
-        self.slots_taken += 1;
+        self.promised += 1;
         self.offers_full_at = self.budget.spend(self.offers_full_at, now);
+    }
+
+    fn begin_call(&mut self, now: Time) {
+        self.promised -= 1;
+        self.in_flight += usize::from(self.budget.caps_in_flight);
+        self.calls_full_at = self.budget.spend(self.calls_full_at, now);
+        self.offers_full_at = self.offers_full_at.max(self.calls_full_at);
     }
 }

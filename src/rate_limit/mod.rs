@@ -45,6 +45,9 @@
 //! [`load_timeout`](crate::Keyspace::load_timeout). Background work that a user starts to wait
 //! for becomes a live call from that moment.
 //!
+//! A burst of one cannot be halved. There a live call gets the next token, and if one is refused,
+//! background work takes at most a tenth of the rate for the next 10 s.
+//!
 //! # Failure and cancellation
 //!
 //! A future holds nothing until it is polled, and gives its place back when dropped. One that is no
@@ -52,6 +55,7 @@
 //! flight until its future ends, fails, panics or is dropped; a streamed body is not counted.
 
 mod budget;
+mod express;
 mod future;
 mod layer;
 mod limiter;

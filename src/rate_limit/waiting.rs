@@ -64,7 +64,7 @@ impl Place {
             if deadline.as_mut().as_pin_mut().is_none_or(|deadline| deadline.poll(cx).is_ready()) {
                 return Poll::Ready(Err(limiter.with_line(|line| {
                     line.leave(ticket);
-                    refuse(limiter, line.expected_wait(ticket.class, now))
+                    refuse(limiter, line, ticket.class, now)
                 })));
             }
             limiter.call_usher();
@@ -94,10 +94,9 @@ impl Drop for Place {
 fn issue(limiter: &Limiter, line: &mut Line) -> Result<Ticket, Error> {
     let now = Time::now();
     let (class, deadline) = terms(limiter, now);
-    let wait = line.expected_wait(class, now);
-    let too_long = now + wait > deadline.max(now) && class == Class::Live;
+    let too_long = class == Class::Live && now + line.expected_wait(class, now) > deadline.max(now);
     if too_long || line.queued_as(class) >= limiter.settings.max_queue {
-        return Err(refuse(limiter, wait));
+        return Err(refuse(limiter, line, class, now));
     }
     let ticket = Ticket { number: line.take_number(), class, deadline };
     line.stand(ticket, None);
@@ -114,7 +113,9 @@ fn terms(limiter: &Limiter, now: Time) -> (Class, Time) {
     (Class::Background, context.deadline.map_or(Time::NEVER, |end| deadline.max(now + end.since(now) / 2)))
 }
 
-fn refuse(limiter: &Limiter, wait: Duration) -> Error {
+fn refuse(limiter: &Limiter, line: &mut Line, class: Class, now: Time) -> Error {
+    let wait = line.expected_wait(class, now);
+    line.note_refusal(class, now);
     limiter.refusals.increment();
     Error::rate_limited(if wait.is_zero() { limiter.budget.interval.max(SHORTEST_GUESS) } else { wait })
 }
@@ -130,7 +131,7 @@ impl Grant {
     /// Lets the call start now. If it has been held up and others have used the budget meanwhile,
     /// it goes back in line, in front of those that came after it.
     pub(super) fn start(mut self, limiter: &Arc<Limiter>) -> Result<(), Arc<Place>> {
-        if limiter.start_with(|line| line.start(Time::now())) {
+        if limiter.with_line(|line| line.start(Time::now())) {
             self.limiter = None;
             return Ok(());
         }
@@ -153,7 +154,8 @@ impl Drop for Grant {
 pub(super) struct Slot(pub(super) Arc<Limiter>);
 
 impl Drop for Slot {
+    #[inline]
     fn drop(&mut self) {
-        self.0.with_line(Line::free_slot);
+        self.0.free_slot();
     }
 }

@@ -136,3 +136,23 @@ fn racing_calls_spend_exactly_the_burst() {
         assert!(results.into_iter().filter_map(Result::err).all(|error| error.kind() == ErrorKind::RateLimited));
     });
 }
+
+#[test]
+fn racing_calls_keep_to_the_cap_and_lose_no_slot() {
+    explore(|| {
+        let limit = OriginRateLimitLayer::per_second(1).burst(100).max_in_flight(2).max_wait(Duration::ZERO);
+        let service = limit.layer(service_fn(|()| pending::<Result<(), Error>>()));
+        let hang = move || {
+            let mut call = Box::pin(service.clone().oneshot(()));
+            (&mut call).now_or_never().is_none().then_some(call)
+        };
+        let caller = hang.clone();
+        let calls = join(crowd(3, move || {
+            drop(caller());
+            caller()
+        }));
+        assert!(calls.iter().flatten().count() <= 2, "a ceiling");
+        drop(calls);
+        assert_eq!([hang(), hang(), hang()].iter().flatten().count(), 2, "nothing hangs or leaks: a slot is lost");
+    });
+}
