@@ -8,6 +8,7 @@ use tower_layer::Layer;
 use super::Fallback;
 use crate::cached::Outcome;
 use crate::call::caught;
+use crate::per_thread::own;
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Error, Key, Keyspace, Source};
 
@@ -52,7 +53,7 @@ impl<K: Key, V: Send + Sync + 'static> FallbackLayer<K, V> {
 
     #[inline]
     pub(super) fn handle(&self) -> Handle<K, V> {
-        self.0.by_thread.get_or(|| Arc::new(CachePadded::new(self.0.defaults.clone()))).clone()
+        own(&self.0.by_thread, || Arc::new(CachePadded::new(self.0.defaults.clone()))).clone()
     }
 }
 

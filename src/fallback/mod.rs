@@ -36,8 +36,8 @@
 //! # Failure and cancellation
 //!
 //! It answers an origin that panics too. Beneath a cache it answers one that hangs, just before the
-//! [`load_timeout`](crate::Keyspace::load_timeout); with no cache or singleflight in the stack, nothing
-//! sets a deadline. If your function panics, the caller gets the error that it was called for.
+//! [`load_timeout`](crate::Keyspace::load_timeout). With no cache or singleflight, the deadline is the
+//! breaker's call timeout. If your function panics, the caller gets the error that it was called for.
 //! Dropping the future drops the call beneath. Above the caches it leaves warm-up its errors.
 
 mod future;
