@@ -267,6 +267,54 @@ async fn scans_are_shared_and_paced() {
     assert_eq!(replica.scans.load(SeqCst), 10);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_process_on_its_own_rescans_at_once() {
+    let (items, _, guard) = setup(100_000, 0..100_000);
+    guard.wait_until_built().await.unwrap();
+    for _ in 0..3 {
+        sleep(2 * SECOND).await;
+        items.clear().await.unwrap();
+        sleep(SECOND / 100).await;
+        assert!(!guard.stats().open);
+    }
+}
+
+#[cfg(feature = "redis")]
+#[tokio::test(start_paused = true)]
+async fn a_fleet_staggers_its_rescans_but_not_its_start_or_a_rebuild() {
+    fastrand::seed(1);
+    let no_server = tempfile::tempdir().unwrap();
+    let fleet = [(); 8].map(|()| {
+        let (items, _, guard) = setup(40_000, 0..40_000);
+        let url = format!("unix://{}/redis.sock", no_server.path().display());
+        tower_levee::RedisStore::open(url).unwrap().join(&items);
+        (items, guard)
+    });
+    let clear = || fleet.iter().for_each(|(items, _)| drop(items.clear()));
+    let scans = || fleet.iter().map(|(_, guard)| guard.stats().scans).sum::<u64>();
+
+    // A new instance hears of old clears as it catches up.
+    futures::future::try_join_all(fleet.iter().map(|(_, guard)| guard.wait_until_built())).await.unwrap();
+    clear();
+    sleep(3 * SECOND).await;
+    assert_eq!(scans(), 16);
+
+    clear();
+    for _ in 0..13 {
+        let before = scans();
+        sleep(SECOND).await;
+        assert!(scans() - before <= 5);
+    }
+    assert_eq!(scans(), 24);
+
+    sleep(SECOND).await;
+    clear();
+    sleep(SECOND / 1_000).await;
+    let started = tokio::time::Instant::now();
+    fleet[0].1.rebuild().await.unwrap();
+    assert_eq!(started.elapsed(), Duration::ZERO);
+}
+
 #[tokio::test]
 async fn an_endless_ready_scan_starves_nobody_and_ends_with_the_last_handle() {
     let (_items, replica, guard) = setup(1_000, 0..u64::MAX);

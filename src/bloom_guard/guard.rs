@@ -49,6 +49,10 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
         self.keyspace.members().is_current() && self.scans.is_trusted()
     }
 
+    fn in_fleet(&self) -> bool {
+        self.keyspace.members().has_fleet()
+    }
+
     /// Whether a key that the filter rules out is refused, or else goes through to be verified.
     pub(super) fn refuses(&self) -> bool {
         let refuses = !self.allowance.take();
@@ -67,7 +71,7 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
         self.announce(key);
         if !known {
             self.unannounced.increment();
-            self.scans.distrust("a key exists that no scan or write told it of");
+            self.scans.distrust("a key exists that no scan or write told it of", self.in_fleet());
         }
     }
 
@@ -95,12 +99,12 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
 impl<K: Key, V: Send + Sync + 'static> Tier<K> for Guard<K, V> {
     fn announce(&self, key: &K) {
         if self.backing.announce(key) {
-            self.scans.rescan_early();
+            self.scans.rescan_early(self.in_fleet());
         }
     }
 
     fn forget_all(&self) {
-        self.scans.distrust("its keyspace was cleared");
+        self.scans.distrust("its keyspace was cleared", self.in_fleet());
     }
 }
 

@@ -44,6 +44,10 @@
 //!   announced, until a scan that began later has ended. Such scans take at most a tenth of the time.
 //! - While invalidations from other instances may be missing.
 //!
+//! Instances that share a Redis have cause to rescan at the same moment, as when it comes back empty.
+//! So each first waits for a random part of 3 s for every 10,000 keys, and of a minute at most. The
+//! first build and [`rebuild`](BloomGuardLayer::rebuild) never wait.
+//!
 //! # Memory
 //!
 //! The filter grows when it is outgrown, and keeps its rate. During a rescan there are two. Each
@@ -64,6 +68,7 @@ mod backing;
 mod guard;
 mod layer;
 mod local;
+mod pace;
 mod passed;
 mod scans;
 mod self_check;

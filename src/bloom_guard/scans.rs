@@ -11,17 +11,12 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
-use super::{Backing, Settings};
+use super::{Backing, Settings, pace};
 use crate::Error;
 use crate::sync::Mutex;
 use crate::telemetry::{Counter, Gauge, Labels};
 
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// A rest lasts this many times as long as its scan, so a guard cannot keep a database scanning.
-const REST_PER_SCAN: u32 = 9;
-
-/// Scans are numbered from 1, and each field names one.
+/// Scans are numbered from 1, and each number here names one.
 #[derive(Default)]
 struct Progress {
     started: u64,
@@ -31,12 +26,26 @@ struct Progress {
     needed: u64,
     /// Starts after the rest.
     wanted: u64,
+    /// Whether other instances are likely to want it too.
+    wanted_by_fleet: bool,
     /// Starts at once.
     demanded: u64,
     failure: Option<Error>,
 }
 
 impl Progress {
+    fn want(&mut self, in_fleet: bool) {
+        (self.wanted, self.wanted_by_fleet) = (self.started + 1, in_fleet);
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.wanted > self.started
+    }
+
+    fn is_demanded(&self) -> bool {
+        self.demanded > self.started
+    }
+
     /// `None` while there is more to wait for: a build from `needed` on, or a failure from `awaited` on.
     fn outcome(&self, needed: u64, awaited: u64) -> Option<Result<(), Error>> {
         if self.built >= needed {
@@ -97,18 +106,18 @@ impl<K: 'static> Scans<K> {
     }
 
     /// Opens the guard until a scan that has not begun yet is built.
-    pub(super) fn distrust(&self, reason: &str) {
+    pub(super) fn distrust(&self, reason: &str, in_fleet: bool) {
         if self.is_trusted() {
             tracing::warn!(keyspace = self.keyspace, reason, "the Bloom guard is open until it has rescanned");
         }
         self.update(|progress| {
-            progress.needed = progress.started + 1;
-            progress.wanted = progress.needed;
+            progress.want(in_fleet);
+            progress.needed = progress.wanted;
         });
     }
 
-    pub(super) fn rescan_early(&self) {
-        self.update(|progress| progress.wanted = progress.started + 1);
+    pub(super) fn rescan_early(&self, in_fleet: bool) {
+        self.update(|progress| progress.want(in_fleet));
     }
 
     pub(super) async fn wait_until_built(self: &Arc<Self>) -> Result<(), Error> {
@@ -149,22 +158,32 @@ impl<K: 'static> Scans<K> {
     }
 
     async fn run(&self) {
-        let mut progress = self.progress.subscribe();
-        let mut backoff = SHORTEST_REST;
+        let mut failures = 0;
+        // A new instance replays the fleet's old events, which no other is acting on.
+        let mut is_starting = true;
         loop {
             let began = Instant::now();
             let built = self.scan().await;
-            let period = self.settings.lock().rescan_every;
-            // Instances that started together must not scan together.
-            let period = period - period.mul_f64(fastrand::f64() / 10.0);
-            let rest = if built { SHORTEST_REST.max(began.elapsed() * REST_PER_SCAN) } else { backoff }.min(period);
-            backoff = if built { SHORTEST_REST } else { LONGEST_BACKOFF.min(backoff * 2) };
-            let _ = timeout(rest, progress.wait_for(|scans| scans.demanded > scans.started)).await;
-            if built {
-                let called_for = progress.wait_for(|scans| scans.demanded.max(scans.wanted) > scans.started);
-                let _ = timeout(period - rest, called_for).await;
+            let period = pace::period(self.settings.lock().rescan_every);
+            if !built {
+                self.pause(pace::backoff(failures).min(period), Progress::is_demanded).await;
+                failures += 1;
+                continue;
+            }
+            failures = 0;
+            let rest = pace::rest(began.elapsed()).min(period);
+            self.pause(rest, Progress::is_demanded).await;
+            is_starting &= self.progress.borrow().is_wanted();
+            let called_for = self.pause(period - rest, |scans| scans.is_demanded() || scans.is_wanted()).await;
+            if called_for && !is_starting && self.progress.borrow().wanted_by_fleet {
+                self.pause(pace::stagger(self.backing.size().keys).min(period), Progress::is_demanded).await;
             }
         }
+    }
+
+    /// Says whether it was cut short.
+    async fn pause(&self, longest: Duration, until: impl FnMut(&Progress) -> bool) -> bool {
+        timeout(longest, self.progress.subscribe().wait_for(until)).await.is_ok()
     }
 
     /// Says whether it succeeded.

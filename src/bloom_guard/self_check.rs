@@ -25,7 +25,7 @@ impl Allowance {
     pub(super) fn new() -> Self {
         Self {
             per_second: DEFAULT_PER_SECOND.into(),
-            spent_until: AtomicTime::new(Time::now() - Duration::MAX),
+            spent_until: AtomicTime::new(Time::LONG_AGO),
             second: Mutex::new(None),
             clock: Clock::default(),
         }

@@ -88,6 +88,11 @@ impl<K: 'static> Members<K> {
         self.fleets.load().iter().all(|fleet| fleet.is_current())
     }
 
+    /// Whether other instances hear what this one hears.
+    pub(crate) fn has_fleet(&self) -> bool {
+        !self.fleets.load().is_empty()
+    }
+
     pub(crate) fn wake_fleets(&self) {
         self.fleets.load().iter().for_each(|fleet| fleet.wake());
     }
