@@ -75,6 +75,14 @@ async fn notices_a_new_hot_key_within_a_second_whatever_the_window() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn lists_a_hot_key_that_is_a_sliver_of_the_traffic() {
+    let hot = Hot::per_second(&items(), 15);
+    read_for(&hot, 15, &[&[1; 2_000][..], &[2; 2]].concat()).await;
+    let listed: Vec<_> = hot.hottest(10).into_iter().map(|it| (it.key, it.is_hot)).collect();
+    assert_eq!(listed, [(1, true), (2, true)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_share_needs_more_than_a_lone_read_and_shows_in_light_traffic() {
     let hot = Hot::share(&items(), 0.5);
     for reads in 1..=12 {

@@ -120,6 +120,11 @@ impl<K: Key> Detector<K> {
             self.names.pin().retain(|&id, _| ranking.tracks(id));
         }
         let by_rank = ranking.hot_by_rank();
+        if reads > 0 {
+            // In heavy traffic, a key can reach a low threshold and never look busy to any one thread.
+            let names = self.names.pin();
+            self.tally.seek_names(by_rank.iter().copied().filter(|id| !names.contains_key(id)));
+        }
         self.hot_keys.set(by_rank.len() as f64);
         self.verdict.store(Arc::new(Verdict { hot: by_rank.iter().copied().collect(), by_rank, total_in_second }));
         self.next_harvest.set(self.started + TICK.mul_f64((tick + 1) as f64));

@@ -80,13 +80,23 @@ impl Table {
         self.reads.load(Relaxed).saturating_sub(self.harvested_reads.load(Relaxed))
     }
 
-    /// Gives the bucket's least read slot to a new key.
+    /// Gives the bucket's least read slot to a new key, and says whether to name it.
     #[inline(never)]
-    fn claim(&self, id: Id, tag: u32) -> bool {
+    fn claim(&self, id: Id, tag: u32, sought: &Sought) -> bool {
         if let Some(least) = self.buckets[id.bucket()].0.iter().min_by_key(|slot| count_of(slot.load(Relaxed))) {
             least.store(u64::from(tag) << COUNT_BITS | 1, Relaxed);
         }
         self.unharvested_reads() < INTRODUCTIONS
+            || sought.0[id.bucket() / 64].load(Relaxed) >> (id.bucket() % 64) & 1 == 1
+    }
+}
+
+/// A bit for each bucket, which has its keys named at first sight.
+struct Sought([AtomicU64; BUCKETS / 64]);
+
+impl Default for Sought {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; BUCKETS / 64])
     }
 }
 
@@ -94,6 +104,7 @@ impl Table {
 pub(super) struct Tally {
     tables: ThreadLocal<CachePadded<Table>>,
     round: AtomicU64,
+    sought: Sought,
 }
 
 impl Tally {
@@ -108,10 +119,17 @@ impl Tally {
                 slot.store(counted, Relaxed);
                 count_of(counted) % 1024 == 8
             }
-            None => table.claim(id, tag),
+            None => table.claim(id, tag, &self.sought),
         };
         table.reads.store(table.reads.load(Relaxed) + 1, Relaxed);
         worth_naming
+    }
+
+    /// Has these keys named when they are next read, in place of those sought so far.
+    pub(super) fn seek_names(&self, ids: impl Iterator<Item = Id>) {
+        let mut words = [0; BUCKETS / 64];
+        ids.for_each(|id| words[id.bucket() / 64] |= 1 << (id.bucket() % 64));
+        self.sought.0.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
     }
 
     /// The reads of `id` since the last harvest, and those of all keys.
