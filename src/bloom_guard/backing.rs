@@ -1,9 +1,11 @@
 //! Where a guard's filter is kept.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 
+use super::Passed;
 use crate::Error;
 
 /// A filter. The guard decides when to trust it, checks its refusals and schedules its rebuilds.
@@ -11,6 +13,11 @@ pub(crate) trait Backing<K>: Send + Sync + 'static {
     /// Asks `may_refuse` before any look that can end in a refusal, and passes the key if it says
     /// no. Asked afterwards, it could vouch for a newer filter than the one that was looked at.
     fn look_up(&self, key: &K, may_refuse: &dyn Fn() -> bool) -> Lookup;
+
+    /// The keys that need no look, if it keeps track of those.
+    fn passed(&self) -> Option<Arc<Passed>> {
+        None
+    }
 
     /// From now on `key` must pass. Says whether a rebuild should come early.
     fn announce(&self, key: &K) -> bool;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::scans::Scans;
 use super::self_check::Allowance;
-use super::{Backing, BloomGuardStats, Lookup};
+use super::{Backing, BloomGuardStats, Lookup, Passed};
 use crate::keyspace::Tier;
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Key, Keyspace, Source};
@@ -13,6 +13,7 @@ use crate::{Cached, Key, Keyspace, Source};
 pub(super) struct Guard<K, V> {
     pub(super) keyspace: Keyspace<K, V>,
     backing: Arc<dyn Backing<K>>,
+    passed: Option<Arc<Passed>>,
     pub(super) scans: Arc<Scans<K>>,
     pub(super) allowance: Allowance,
     refused: Counter,
@@ -26,6 +27,7 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
         let guard = Arc::new(Self {
             keyspace: keyspace.clone(),
             scans: Scans::new(keyspace.name(), backing.clone()),
+            passed: backing.passed(),
             backing,
             allowance: Allowance::new(),
             refused: Counter::new("levee_bloom_refused_total", &labels),
@@ -36,7 +38,12 @@ impl<K: Key, V: Send + Sync + 'static> Guard<K, V> {
         guard
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn passed_lately(&self, key: &K) -> bool {
+        self.passed.as_ref().is_some_and(|passed| passed.contains(key))
+    }
+
+    #[inline(never)]
     pub(super) fn look_up(&self, key: &K) -> Lookup {
         self.backing.look_up(key, &|| {
             self.scans.keep_running();

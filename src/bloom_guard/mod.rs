@@ -76,5 +76,5 @@ mod service;
 
 pub(crate) use self::backing::{Backing, Lookup, Settings, Size};
 pub use self::layer::{BloomGuardLayer, BloomGuardStats};
-pub(crate) use self::passed::Passed;
+use self::passed::Passed;
 pub use self::service::{BloomGuard, ResponseFuture};

@@ -40,7 +40,9 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture(match self.guard.look_up(request.borrow()) {
+        let key = request.borrow();
+        let lookup = if self.guard.passed_lately(key) { Lookup::Pass } else { self.guard.look_up(key) };
+        ResponseFuture(match lookup {
             Lookup::Pass => State::Called(Call::now(&mut self.inner, request)),
             Lookup::Absent if self.guard.refuses() => State::Called(Call::Failed(Error::not_found())),
             Lookup::Absent => State::Checking(self.clone().verify(request)),

@@ -3,13 +3,10 @@
 mod announced;
 mod scanned;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use foldhash::quality::RandomState;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -32,12 +29,9 @@ pub(super) struct LocalFilter<T, F> {
     state: T,
     all_keys: F,
     expected_keys: u64,
-    hasher: RandomState,
     scanned: ArcSwap<Scanned>,
-    /// Counts the filters that `scanned` has held.
-    generation: AtomicU32,
     announced: Announced,
-    passed: Passed,
+    passed: Arc<Passed>,
 }
 
 impl<T, F> LocalFilter<T, F> {
@@ -46,27 +40,10 @@ impl<T, F> LocalFilter<T, F> {
             state,
             all_keys,
             expected_keys,
-            hasher: RandomState::default(),
             scanned: ArcSwap::default(),
-            generation: 0.into(),
             announced: Announced::new(keyspace, expected_keys),
-            passed: Passed::default(),
+            passed: Arc::default(),
         }
-    }
-
-    #[inline(never)]
-    fn may_exist(&self, hash: u64, generation: u32, may_refuse: &dyn Fn() -> bool) -> bool {
-        if !self.scanned.load().contains(hash) {
-            if !may_refuse() {
-                return true;
-            }
-            if !self.announced.contains(hash) {
-                // A scan that ended meanwhile may have moved the key from the one to the other.
-                return self.generation.load(SeqCst) != generation && self.scanned.load().contains(hash);
-            }
-        }
-        self.passed.insert(hash, generation);
-        true
     }
 
     async fn scan(&self, hashes: BoxStream<'_, Result<u64, Error>>, settings: Settings) -> Result<(), Error> {
@@ -92,10 +69,10 @@ impl<T, F> LocalFilter<T, F> {
         }
         self.announced.resize(scanned.size().keys.max(self.expected_keys), settings.false_positive_rate);
         self.scanned.store(Arc::new(scanned));
-        self.generation.fetch_add(1, SeqCst);
+        self.passed.forget_all();
         sweep.release(began, settings.max_scan_lag);
         // Forgets the keys that passed only because they had not been released yet.
-        self.generation.fetch_add(1, SeqCst);
+        self.passed.forget_all();
         Ok(())
     }
 }
@@ -108,17 +85,31 @@ where
     E: Into<BoxError> + 'static,
 {
     fn look_up(&self, key: &K, may_refuse: &dyn Fn() -> bool) -> Lookup {
-        let (hash, generation) = (self.hasher.hash_one(key), self.generation.load(SeqCst));
-        let passes = self.passed.contains(hash, generation) || self.may_exist(hash, generation, may_refuse);
-        if passes { Lookup::Pass } else { Lookup::Absent }
+        let (hash, generation) = (self.passed.hash(key), self.passed.generation());
+        if !self.scanned.load().contains(hash) {
+            if !may_refuse() {
+                return Lookup::Pass;
+            }
+            if !self.announced.contains(hash) {
+                // A scan that ended meanwhile may have moved the key from the one to the other.
+                let moved = self.passed.generation() != generation && self.scanned.load().contains(hash);
+                return if moved { Lookup::Pass } else { Lookup::Absent };
+            }
+        }
+        self.passed.insert(hash, generation);
+        Lookup::Pass
+    }
+
+    fn passed(&self) -> Option<Arc<Passed>> {
+        Some(self.passed.clone())
     }
 
     fn announce(&self, key: &K) -> bool {
-        self.announced.insert(self.hasher.hash_one(key))
+        self.announced.insert(self.passed.hash(key))
     }
 
     fn rebuild(&self, settings: Settings) -> BoxFuture<'_, Result<(), Error>> {
-        let hashes = (self.all_keys)(&self.state).map(|key| Ok(self.hasher.hash_one(key.map_err(Error::new)?)));
+        let hashes = (self.all_keys)(&self.state).map(|key| Ok(self.passed.hash(&key.map_err(Error::new)?)));
         Box::pin(self.scan(hashes.boxed(), settings))
     }
 
