@@ -87,7 +87,7 @@ impl<S, K, V> Drop for Journey<S, K, V> {
     }
 }
 
-/// Waits for the rest of `crowd`, for more keys while the origin is busy, and then for those that are arriving right now.
+/// Waits for the rest of `crowd`, for more keys while the origin is busy, and then for those arriving right now.
 async fn gather<K: Key, V>(batcher: &Batcher<K, V>, group: &Group<K, V>, crowd: Option<Crowd>) {
     let deadline = Time::now() + batcher.settings.max_wait;
     if let Some(mut crowd) = crowd {

@@ -6,26 +6,24 @@
 use std::sync::Arc;
 
 use super::machine::Ticket;
+use super::tally::Streak;
 use super::{Breaker, Settings};
 
 pub(super) struct Desertions {
     suspicious: u32,
-    in_a_row: u32,
-    successes_at_last: u64,
+    streak: Streak,
     has_witness: bool,
 }
 
 impl Desertions {
     pub(super) fn new(settings: &Settings) -> Self {
         let limits = settings.consecutive_failures.into_iter().chain(settings.failure_rate.map(|rate| rate.failures));
-        Self { suspicious: limits.min().unwrap_or(u32::MAX), in_a_row: 0, successes_at_last: 0, has_witness: false }
+        Self { suspicious: limits.min().unwrap_or(u32::MAX), streak: Streak::default(), has_witness: false }
     }
 
     /// Adds one that came after `successes` in all, and says whether it is to be the witness.
     fn add(&mut self, successes: u64) -> bool {
-        self.in_a_row = if successes == self.successes_at_last { self.in_a_row.saturating_add(1) } else { 1 };
-        self.successes_at_last = successes;
-        let is_witness = !self.has_witness && self.in_a_row >= self.suspicious;
+        let is_witness = self.streak.extend(successes) >= self.suspicious && !self.has_witness;
         self.has_witness |= is_witness;
         is_witness
     }
@@ -58,6 +56,6 @@ impl Witness {
 impl Drop for Witness {
     fn drop(&mut self) {
         let mut desertions = self.breaker.desertions.lock();
-        (desertions.in_a_row, desertions.has_witness) = (0, false);
+        (desertions.streak, desertions.has_witness) = (Streak::default(), false);
     }
 }

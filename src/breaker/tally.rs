@@ -20,10 +20,25 @@ impl FailureRate {
     }
 }
 
+/// Events with no success between them.
+#[derive(Debug, Default)]
+pub(super) struct Streak {
+    length: u32,
+    successes_at_last: u64,
+}
+
+impl Streak {
+    /// Adds one that came after `successes` in all, and gives the length.
+    pub(super) fn extend(&mut self, successes: u64) -> u32 {
+        self.length = if successes == self.successes_at_last { self.length.saturating_add(1) } else { 1 };
+        self.successes_at_last = successes;
+        self.length
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    in_a_row: u32,
-    successes_at_last: u64,
+    streak: Streak,
     /// For each failure in the window, the successes before it.
     window: VecDeque<u64>,
 }
@@ -31,9 +46,8 @@ pub(super) struct Tally {
 impl Tally {
     /// Adds a failure that came after `successes` in all, and says whether it is one too many.
     pub(super) fn fail(&mut self, successes: u64, settings: &Settings) -> bool {
-        self.in_a_row = if successes == self.successes_at_last { self.in_a_row.saturating_add(1) } else { 1 };
-        self.successes_at_last = successes;
-        settings.consecutive_failures.is_some_and(|limit| self.in_a_row >= limit)
+        let in_a_row = self.streak.extend(successes);
+        settings.consecutive_failures.is_some_and(|limit| in_a_row >= limit)
             || settings.failure_rate.is_some_and(|rate| self.slide(successes, rate.calls) >= rate.failures as usize)
     }
 
