@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use http::Request;
 use http::request::Parts;
-use http::{HeaderName, Request};
 use http_body_util::Full;
 use tonic::Code;
 use tonic::body::Body;
@@ -16,20 +16,29 @@ use super::status::{code_in, is_server_fault};
 use crate::cached::Outcome;
 use crate::http::directives::Directives;
 use crate::http::origin::Reply;
-use crate::http::sharing::{Label, Leader, Load, Terms};
+use crate::http::sharing::{Label, Leader, Load, Question, Terms};
 use crate::http::{HttpService, StoredResponse};
 use crate::{Cached, Key};
 
-/// The way to the origin for one call.
+/// One call, and its way to the origin.
 pub(super) struct Fetch<S, K> {
     pub(super) route: Arc<Route<S, K>>,
+    pub(super) question: Question,
     /// The call's whole body.
     pub(super) framed: Bytes,
 }
 
 impl<S: HttpService<Body>, K: Key> Load for Fetch<S, K> {
-    fn load(&self, leader: Leader, _: Option<Cached<StoredResponse>>) -> BoxFuture<'static, Outcome<StoredResponse>> {
-        self.clone().run(leader).boxed()
+    fn question(&self) -> &Question {
+        &self.question
+    }
+
+    fn load(
+        self: Arc<Self>,
+        leader: Leader,
+        _: Option<Cached<StoredResponse>>,
+    ) -> BoxFuture<'static, Outcome<StoredResponse>> {
+        async move { self.run(leader).await }.boxed()
     }
 }
 
@@ -38,9 +47,9 @@ impl<S: HttpService<Body>, K: Key> Fetch<S, K> {
         self.route.inner.send(Request::from_parts(head, Body::new(Full::new(self.framed.clone()))))
     }
 
-    async fn run(self, mut leader: Leader) -> Outcome<StoredResponse> {
-        let cache = &self.route.cache;
-        let mut head = leader.question.head.clone();
+    async fn run(&self, mut leader: Leader) -> Outcome<StoredResponse> {
+        let responses = &self.route.cache.responses;
+        let mut head = self.question.head.clone();
         // The load is for every waiter, so one caller's deadline must not cut it short.
         head.headers.remove("grpc-timeout");
         let response = self.send(head).await?;
@@ -50,28 +59,22 @@ impl<S: HttpService<Body>, K: Key> Fetch<S, K> {
         let early_code = code_in(headers);
         if status.is_server_error() || early_code.is_some_and(is_server_fault) {
             return leader.fail(response);
-        } else if status != 200 || early_code.is_some() || said.no_cache || said.forbid_sharing(headers) {
-            return leader.keep(response);
         }
-        let captured = match leader.capture(response, cache.limits, cache.responses.keyspace.timeout()).await {
+        let may_share = status == 200 && early_code.is_none() && !said.no_cache && !said.forbid_sharing(headers);
+        let Some(vary) = responses.vary(&self.question.head.headers, headers).filter(|_| may_share) else {
+            return leader.keep(response);
+        };
+        let captured = match responses.capture(&mut leader, response).await {
             Ok(captured) => captured,
             Err(response) => return leader.keep(response),
         };
         match captured.trailers.as_ref().and_then(code_in) {
             Some(Code::Ok) => {
-                let compressed = captured.head.headers.get("grpc-encoding").is_some_and(|name| name != "identity");
-                let vary = compressed.then(|| HeaderName::from_static("grpc-accept-encoding"));
                 let terms = Terms { lifetime: said.s_maxage.or(said.max_age), ..Terms::default() };
-                leader.share(captured, vary.as_slice(), terms, Label::Miss)
+                leader.share(captured, &vary, terms, Label::Miss)
             }
             Some(code) if !is_server_fault(code) => leader.keep(captured.into_response()),
             _ => leader.fail(captured.into_response()),
         }
-    }
-}
-
-impl<S, K> Clone for Fetch<S, K> {
-    fn clone(&self) -> Self {
-        Self { route: self.route.clone(), framed: self.framed.clone() }
     }
 }

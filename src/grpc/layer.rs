@@ -9,9 +9,8 @@ use tower_layer::Layer;
 use super::key::MetadataDigest;
 use super::service::Route;
 use super::{GrpcCache, GrpcKey};
-use crate::http::fields::{self, Credentials};
-use crate::http::sharing::{Limits, Responses};
-use crate::http::{KeyedLayer, ResponseStats, StoredResponse};
+use crate::http::sharing::Responses;
+use crate::http::{KeyedLayer, ResponseStats, StoredResponse, fields};
 use crate::{Key, Keyspace};
 
 const DEFAULT_MAX_REQUEST_SIZE: usize = 64 * 1024;
@@ -23,15 +22,8 @@ const DEFAULT_MAX_REQUEST_SIZE: usize = 64 * 1024;
 #[derive(Clone)]
 pub struct GrpcCacheLayer<K = GrpcKey>(Arc<Cache<K>>);
 
-/// A unary call, as a key is made from it.
-pub(super) struct Unary<'a> {
-    pub(super) head: &'a Parts,
-    pub(super) message: &'a [u8],
-    pub(super) compressed: bool,
-    pub(super) metadata: Option<MetadataDigest>,
-}
-
-type KeyFn<K> = Arc<dyn Fn(&Unary<'_>) -> Option<K> + Send + Sync>;
+/// From a call's head, its encoded message and its declared metadata.
+type KeyFn<K> = Arc<dyn Fn(&Parts, &[u8], Option<&MetadataDigest>) -> Option<K> + Send + Sync>;
 
 #[derive(Clone)]
 pub(super) struct Cache<K> {
@@ -39,9 +31,7 @@ pub(super) struct Cache<K> {
     pub(super) key: KeyFn<K>,
     pub(super) methods: HashSet<String, foldhash::fast::RandomState>,
     pub(super) metadata: Vec<HeaderName>,
-    pub(super) credentials: Credentials,
     pub(super) max_request_size: usize,
-    pub(super) limits: Limits,
 }
 
 impl GrpcCacheLayer {
@@ -56,15 +46,15 @@ impl GrpcCacheLayer {
         keyed: impl KeyedLayer<GrpcKey>,
         methods: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        let key =
-            |call: &Unary<'_>| Some(GrpcKey::with_metadata(call.head.uri.path(), call.message, call.metadata.as_ref()));
-        Self::build(Responses::new(keyspace, keyed), methods, Arc::new(key))
+        let key: KeyFn<_> =
+            Arc::new(|head, message, metadata| Some(GrpcKey::with_metadata(head.uri.path(), message, metadata)));
+        Self::build(Responses::new(keyspace, keyed), methods, key)
     }
 }
 
 impl<K: Key> GrpcCacheLayer<K> {
-    /// Keys each call by what `key` makes of its head and its encoded message. With `None`, and for
-    /// a compressed message, the call bypasses the cache.
+    /// Keys each call by what `key` makes of its head and its encoded message. With `None`, the call
+    /// bypasses the cache.
     ///
     /// Calls that differ in method or in declared metadata never share a response, but a key's
     /// invalidation ends them all.
@@ -78,8 +68,7 @@ impl<K: Key> GrpcCacheLayer<K> {
         methods: impl IntoIterator<Item: Into<String>>,
         key: impl Fn(&Parts, &[u8]) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let key = move |call: &Unary<'_>| if call.compressed { None } else { key(call.head, call.message) };
-        Self::build(Responses::new(keyspace, keyed), methods, Arc::new(key))
+        Self::build(Responses::new(keyspace, keyed), methods, Arc::new(move |head, message, _| key(head, message)))
     }
 
     #[track_caller]
@@ -98,9 +87,7 @@ impl<K: Key> GrpcCacheLayer<K> {
             key,
             methods,
             metadata: Vec::new(),
-            credentials: Credentials::default(),
             max_request_size: DEFAULT_MAX_REQUEST_SIZE,
-            limits: Limits::default(),
         }))
     }
 
@@ -117,18 +104,18 @@ impl<K: Key> GrpcCacheLayer<K> {
     }
 
     /// Names more metadata that bypasses the cache, beside `authorization`, `cookie`,
-    /// `proxy-authorization` and `x-api-key`.
+    /// `proxy-authorization`, `api-key`, `x-api-key`, `x-access-token` and `x-auth-token`.
     ///
     /// # Panics
     /// If `name` is not a metadata name.
     #[must_use]
     #[track_caller]
-    pub fn credential(self, name: &str) -> Self {
-        let name = fields::configured_name("credential", name);
-        self.with(|cache| cache.credentials.add(name))
+    pub fn credential(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).responses.credentials.add(name);
+        self
     }
 
-    /// A call with a longer message bypasses the cache. Default 64 KiB.
+    /// A call with a longer message, compressed or inflated, bypasses the cache. Default 64 KiB.
     #[must_use]
     pub fn max_request_size(self, bytes: usize) -> Self {
         self.with(|cache| cache.max_request_size = bytes)
@@ -137,7 +124,7 @@ impl<K: Key> GrpcCacheLayer<K> {
     /// A longer response passes through, and is neither stored nor shared. Default 1 MiB.
     #[must_use]
     pub fn max_response_size(self, bytes: usize) -> Self {
-        self.with(|cache| cache.limits.bytes = bytes)
+        self.with(|cache| cache.responses.max_size = bytes)
     }
 
     /// The memory for every response to a key but the first, which the keyed stack holds. Default 32 MiB.

@@ -18,7 +18,7 @@
 //! );
 //! ```
 //!
-//! - Only the listed methods are cached. List unary ones alone: on the wire a stream looks the same.
+//! - Only the listed methods are cached, and only calls that end within a second, after exactly one message.
 //! - Calls with credentials bypass the cache, unless those are [part of the key](GrpcCacheLayer::key_metadata).
 //! - A response is stored, or given to a waiter, only after `grpc-status: 0`, and is replayed with its trailers.
 //!   After any other status the waiters make their own calls, in parallel.
@@ -32,6 +32,7 @@ mod classify;
 mod fetch;
 mod key;
 mod layer;
+mod message;
 mod service;
 mod status;
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{HeaderName, Method, Request, Response};
 use http_body_util::Full;
 use tonic::body::Body;
 use tower::{BoxError, Service};
@@ -14,15 +14,15 @@ use tower::{BoxError, Service};
 use super::GrpcKey;
 use super::fetch::Fetch;
 use super::key::digest_metadata;
-use super::layer::{Cache, Unary};
+use super::layer::Cache;
+use super::message::{PREFIX_SIZE, only_message};
+use crate::cached::Outcome;
 use crate::call::caught;
 use crate::http::origin::Reply;
-use crate::http::sharing::{Exchange, Found, Label, Lookup, Question, Reading};
-use crate::http::{HttpService, ResponseBody, ResponseFuture, fields};
+use crate::http::sharing::reading::Reading;
+use crate::http::sharing::{Found, Label, Question};
+use crate::http::{HttpService, ResponseBody, ResponseFuture, StoredResponse, fields};
 use crate::{Error, Key};
-
-/// A flag for compression and a 32-bit length come before each message.
-const PREFIX_SIZE: usize = 5;
 
 /// The service of [`GrpcCacheLayer`](super::GrpcCacheLayer).
 pub struct GrpcCache<S, K = GrpcKey>(pub(super) Arc<Route<S, K>>);
@@ -63,42 +63,40 @@ impl<S: HttpService<Body>, K: Key> Route<S, K> {
     }
 
     async fn look_up(self: Arc<Self>, head: Parts, body: ResponseBody) -> Reply {
-        let framed = match Reading::to_end(body, self.cache.max_request_size.saturating_add(PREFIX_SIZE)).await {
-            Ok(framed) => framed,
-            Err(body) => return self.bypass(head, Body::new(body)).boxed().await,
-        };
+        let (responses, limit) = (&self.cache.responses, self.cache.max_request_size.saturating_add(PREFIX_SIZE));
+        let mut reading = Reading::new(body);
+        if !reading.ends_within(limit, responses.stream_wait, |_| {}).await {
+            return self.bypass(head, Body::new(reading.unread())).boxed().await;
+        }
+        let (framed, _) = reading.take();
         let Some((key, scope)) = self.cache.identify(&head, &framed) else {
             return self.bypass(head, Body::new(Full::new(framed))).boxed().await;
         };
-        let probed = self.cache.responses.probe(key.clone());
-        if let Some(stored) = probed.as_ref().and_then(|lookup| lookup.hit(&head, &scope)) {
-            return Ok(self.cache.responses.reuse(stored));
+        match responses.probe(key.clone()) {
+            Some(Ok(stored)) if StoredResponse::is_hit(&stored, &head, &scope) => Ok(responses.reuse(&stored)),
+            probed => {
+                let fetch = Arc::new(Fetch { route: self, question: Question { head, scope }, framed });
+                // Boxed, so that a hit's future stays small.
+                Self::find(key, fetch, probed).boxed().await
+            }
         }
-        // Boxed, so that a hit's future stays small.
-        self.find(key, Question { head, scope }, framed, probed).boxed().await
     }
 
     /// The long way round, for all but a plain local hit. `probed` is what the key alone found.
-    async fn find(self: Arc<Self>, key: K, question: Question, framed: Bytes, probed: Option<Lookup>) -> Reply {
-        let responses = &self.cache.responses;
-        let exchange = Exchange::new(key, question, Fetch { route: self.clone(), framed });
-        let lookup = probed.unwrap_or_else(|| responses.start(exchange.clone()));
-        if let Some(stored) = lookup.hit(&exchange.question.head, &exchange.question.scope) {
-            return Ok(responses.reuse(stored));
-        }
-        match responses.find(&exchange, lookup).await? {
+    async fn find(key: K, fetch: Arc<Fetch<S, K>>, probed: Option<Outcome<StoredResponse>>) -> Reply {
+        let responses = &fetch.route.cache.responses;
+        match responses.find(key, fetch.clone(), probed).await? {
             Found::Shared(stored) => Ok(responses.reuse(&stored)),
             Found::Own(response, label) => responses.pass(response, label),
-            Found::Nothing => {
-                responses.pass(exchange.loader.send(exchange.question.head.clone()).await?, Label::Unshared)
-            }
+            Found::Nothing => responses.pass(fetch.send(fetch.question.head.clone()).await?, Label::Unshared),
         }
     }
 }
 
 impl<K> Cache<K> {
     fn covers(&self, head: &Parts) -> bool {
-        let is_unkeyed = |name| self.credentials.contains(name) && !self.metadata.contains(name);
+        let is_unkeyed =
+            |name: &HeaderName| self.responses.credentials.contains(name.as_str()) && !self.metadata.contains(name);
         head.method == Method::POST
             && self.methods.contains(head.uri.path())
             && fields::starts_with(&head.headers, CONTENT_TYPE, "application/grpc")
@@ -107,19 +105,14 @@ impl<K> Cache<K> {
 
     /// The key and scope of a call whose body is exactly one message.
     fn identify(&self, head: &Parts, framed: &[u8]) -> Option<(K, Bytes)> {
-        let (&[flag @ (0 | 1), ref length @ ..], message) = framed.split_first_chunk::<PREFIX_SIZE>()? else {
-            return None;
-        };
-        if u32::from_be_bytes(*length) as usize != message.len() {
-            return None;
-        }
+        let field = |name| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let flag = *framed.first()?;
+        let encoding = if flag == 0 { b"" } else { field("grpc-encoding") };
+        let message = only_message(framed, encoding, self.max_request_size)?;
         let metadata = digest_metadata(&head.headers, &self.metadata);
-        let call = Unary { head, message, compressed: flag == 1, metadata };
-        let key = caught(|| (self.key)(&call)).ok()??;
+        let key = caught(|| (self.key)(head, &message, metadata.as_ref())).ok()??;
 
         // Neither a path nor a header can hold a line feed.
-        let field = |name| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        let encoding = if call.compressed { field("grpc-encoding") } else { b"" };
         let metadata = metadata.as_ref().map_or(&[][..], |digest| digest);
         let scope = [head.uri.path().as_bytes(), field("content-type"), &[flag], encoding, metadata].join(&b'\n');
         Some((key, scope.into()))

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{CONTENT_LENGTH, DATE};
+use http::header::{CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use tokio::time::Instant;
@@ -14,37 +14,45 @@ use tokio::time::Instant;
 use super::conditional::{self, CONDITIONS};
 use super::origin::Reply;
 use super::service::Route;
-use super::sharing::{Label, Leader, Load, StoredResponse};
+use super::sharing::{Label, Leader, Load, Question, StoredResponse};
 use super::{HttpService, ResponseBody};
 use crate::cached::Outcome;
 use crate::{Cached, Error, Key};
 
-/// A route, as the way to the origin for requests whose body `B` is empty.
-pub(super) struct Fetch<S, K, B>(pub(super) Arc<Route<S, K>>, pub(super) PhantomData<fn(B)>);
+/// A request whose body `B` is empty, and its way to the origin.
+pub(super) struct Fetch<S, K, B> {
+    pub(super) route: Arc<Route<S, K>>,
+    pub(super) question: Question,
+    pub(super) body: PhantomData<fn(B)>,
+}
 
 impl<S: HttpService<B>, K: Key, B: Default + 'static> Load for Fetch<S, K, B> {
+    fn question(&self) -> &Question {
+        &self.question
+    }
+
     fn load(
-        &self,
+        self: Arc<Self>,
         leader: Leader,
         previous: Option<Cached<StoredResponse>>,
     ) -> BoxFuture<'static, Outcome<StoredResponse>> {
-        self.clone().run(leader, previous).boxed()
+        async move { self.run(leader, previous).await }.boxed()
     }
 }
 
 impl<S: HttpService<B>, K: Key, B: Default + 'static> Fetch<S, K, B> {
     pub(super) fn send(&self, head: Parts) -> BoxFuture<'static, Reply> {
-        self.0.inner.send(Request::from_parts(head, B::default()))
+        self.route.inner.send(Request::from_parts(head, B::default()))
     }
 
-    async fn run(self, mut leader: Leader, previous: Option<Cached<StoredResponse>>) -> Outcome<StoredResponse> {
-        let cache = &self.0.cache;
+    async fn run(&self, mut leader: Leader, previous: Option<Cached<StoredResponse>>) -> Outcome<StoredResponse> {
+        let (cache, request) = (&self.route.cache, &self.question.head);
         let asked_at = Instant::now();
-        let (response, label) = self.ask(leader.question.head.clone(), previous.as_deref()).await?;
+        let (response, label) = self.ask(previous.as_deref()).await?;
 
         let (head, body) = response.into_parts();
-        let terms = cache.policy.terms(&leader.question.head, &head, asked_at.elapsed());
-        let shareable = terms.zip(cache.policy.vary(&leader.question.head, &head));
+        let terms = cache.policy.terms(request, &head, asked_at.elapsed());
+        let shareable = terms.zip(cache.responses.vary(&request.headers, &head.headers));
         let response = Response::from_parts(head, body);
         let has_stand_in = || previous.as_ref().is_some_and(|old| old.terms.covers_error(StoredResponse::age(old)));
         if response.status().is_server_error() && (shareable.is_none() || has_stand_in()) {
@@ -52,14 +60,14 @@ impl<S: HttpService<B>, K: Key, B: Default + 'static> Fetch<S, K, B> {
         }
         let Some((terms, vary)) = shareable else { return leader.keep(response) };
 
-        let mut captured = match leader.capture(response, cache.limits, cache.responses.keyspace.timeout()).await {
+        let mut captured = match cache.responses.capture(&mut leader, response).await {
             Ok(captured) => captured,
             Err(response) => return leader.keep(response),
         };
         let headers = &mut captured.head.headers;
         if !captured.data.is_empty() && captured.trailers.is_none() {
             // A HEAD hit needs it, and every other hit is spared working it out.
-            headers.remove(http::header::TRANSFER_ENCODING);
+            headers.remove(TRANSFER_ENCODING);
             headers.insert(CONTENT_LENGTH, captured.data.len().into());
         }
         if cache.policy.rfc_9111
@@ -71,11 +79,8 @@ impl<S: HttpService<B>, K: Key, B: Default + 'static> Fetch<S, K, B> {
     }
 
     /// Asks for the whole response, whatever the leader has already: the waiters may have nothing.
-    async fn ask(
-        &self,
-        mut head: Parts,
-        previous: Option<&StoredResponse>,
-    ) -> Result<(Response<ResponseBody>, Label), Error> {
+    async fn ask(&self, previous: Option<&StoredResponse>) -> Result<(Response<ResponseBody>, Label), Error> {
+        let mut head = self.question.head.clone();
         for name in &CONDITIONS {
             head.headers.remove(name);
         }
@@ -91,11 +96,5 @@ impl<S: HttpService<B>, K: Key, B: Default + 'static> Fetch<S, K, B> {
             }
         }
         Ok((self.send(head).await?, Label::Miss))
-    }
-}
-
-impl<S, K, B> Clone for Fetch<S, K, B> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone(), PhantomData)
     }
 }

@@ -10,15 +10,16 @@ use http::{HeaderMap, HeaderName};
 pub(crate) struct Credentials(Vec<HeaderName>);
 
 impl Credentials {
-    pub(crate) fn add(&mut self, name: HeaderName) {
-        self.0.push(name);
+    #[track_caller]
+    pub(crate) fn add(&mut self, name: &str) {
+        self.0.push(configured_name("credential", name));
     }
 
-    #[inline]
-    pub(crate) fn contains(&self, name: &HeaderName) -> bool {
-        matches!(*name, header::AUTHORIZATION | header::COOKIE | header::PROXY_AUTHORIZATION)
-            || name.as_str() == "x-api-key"
-            || self.0.contains(name)
+    #[inline(always)]
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        matches!(name, "authorization" | "cookie" | "proxy-authorization")
+            || matches!(name, "api-key" | "x-access-token" | "x-api-key" | "x-auth-token")
+            || self.0.iter().any(|added| added.as_str() == name)
     }
 }
 

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use axum::extract::OriginalUri;
-use bytes::Bytes;
-use http::header::HOST;
 use http::request::Parts;
-use http::uri::Scheme;
 use http::{HeaderValue, Uri};
 use serde::{Deserialize, Serialize};
+
+use super::target::{host, is_host, original_uri, without_default_port, without_usual_port};
 
 const LONGEST_KEY: usize = 8 * 1024;
 
@@ -46,7 +44,7 @@ impl UriKey {
     /// a key under which it finds no response, so this is good for a look and never for a load.
     ///
     /// `host` is the request's only `Host` line.
-    #[inline]
+    #[inline(always)]
     pub(super) fn guess(request: &Parts, host: Option<&HeaderValue>) -> Option<Self> {
         let uri = original_uri(request);
         let host = match (uri.authority(), host) {
@@ -67,11 +65,11 @@ impl UriKey {
     }
 
     /// What sets a request apart from the one that its key spells out. Empty if nothing does.
-    pub(super) fn spelling(request: &Parts) -> Bytes {
+    pub(super) fn spelling(request: &Parts) -> Vec<u8> {
         let uri = original_uri(request);
         let host = host(request, uri).unwrap_or_default();
         let spelling = joined(without_default_port(host, uri), uri);
-        if spelling == Self::new(host, uri).0 { Bytes::new() } else { spelling.into() }
+        if spelling == Self::new(host, uri).0 { Vec::new() } else { spelling }
     }
 
     fn new(host: &str, uri: &Uri) -> Self {
@@ -81,7 +79,7 @@ impl UriKey {
     }
 }
 
-/// The key that a request for this absolute URI has.
+/// The key that a request for this URI has. Without its host, it is the key of requests that name none.
 impl From<&Uri> for UriKey {
     fn from(uri: &Uri) -> Self {
         Self::new(uri.authority().map_or("", |authority| authority.as_str()), uri)
@@ -138,42 +136,4 @@ fn with_normal_escapes(mut rest: &[u8]) -> Vec<u8> {
         }
     }
     normal
-}
-
-/// The URI as the client sent it, before a nested router took its prefix off.
-#[inline]
-pub(super) fn original_uri(request: &Parts) -> &Uri {
-    request.extensions.get::<OriginalUri>().map_or(&request.uri, |original| &original.0)
-}
-
-/// `None` if the request names two hosts, or one that could pass for the start of a path: the
-/// handler might then answer for a resource other than the key's.
-pub(super) fn host<'a>(request: &'a Parts, uri: &'a Uri) -> Option<&'a str> {
-    let mut host = uri.authority().map(|authority| authority.as_str());
-    for line in request.headers.get_all(HOST) {
-        let line = line.to_str().ok().filter(|line| is_host(line.as_bytes()))?;
-        let differs = |other| !without_default_port(other, uri).eq_ignore_ascii_case(without_default_port(line, uri));
-        if host.replace(line).is_some_and(differs) {
-            return None;
-        }
-    }
-    Some(host.unwrap_or_default())
-}
-
-#[inline]
-fn is_host(text: &[u8]) -> bool {
-    text.iter().all(|&byte| byte.is_ascii() && byte != b'/')
-}
-
-fn without_default_port<'a>(host: &'a str, uri: &Uri) -> &'a str {
-    let port = if uri.scheme() == Some(&Scheme::HTTPS) { ":443" } else { ":80" };
-    if host.ends_with(port) { without_usual_port(host) } else { host }
-}
-
-/// A malformed `host:80:80` stays as it is, or its key would be the guess for `host:80`.
-pub(super) fn without_usual_port(host: &str) -> &str {
-    fn strip(host: &str) -> Option<&str> {
-        host.strip_suffix(":80").or(host.strip_suffix(":443"))
-    }
-    strip(host).filter(|name| strip(name).is_none()).unwrap_or(host)
 }

@@ -1,17 +1,19 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderValue;
+use http::header::HOST;
 use http::request::Parts;
 use tower_layer::Layer;
 
-use super::key::original_uri;
+use super::course::Seen;
 use super::policy::Policy;
 use super::service::Route;
-use super::sharing::{Limits, Responses};
-use super::{HttpCache, KeyedLayer, ResponseStats, StoredResponse, UriKey, fields};
+use super::sharing::Responses;
+use super::target::{forwarding, original_uri};
+use super::{HttpCache, KeyedLayer, ResponseStats, StoredResponse, UriKey};
 use crate::call::caught;
 use crate::{Key, Keyspace};
 
@@ -27,7 +29,6 @@ type KeyFn<K> = Arc<dyn Fn(&Parts) -> Option<K> + Send + Sync>;
 pub(super) struct Cache<K> {
     pub(super) responses: Responses<K>,
     pub(super) policy: Policy,
-    pub(super) limits: Limits,
     key: KeyFn<K>,
     /// Set when `K` is the default key, which holds the path and can be guessed.
     from_uri_key: Option<fn(UriKey) -> K>,
@@ -67,7 +68,6 @@ impl<K: Key> HttpCacheLayer<K> {
         Self(Arc::new(Cache {
             responses: Responses::new(keyspace, keyed),
             policy: Policy::default(),
-            limits: Limits::default(),
             key: Arc::new(key),
             from_uri_key: None,
         }))
@@ -91,15 +91,15 @@ impl<K: Key> HttpCacheLayer<K> {
     }
 
     /// Names another request header that bypasses the cache, beside `Authorization`, `Cookie`,
-    /// `Proxy-Authorization` and `X-Api-Key`.
+    /// `Proxy-Authorization`, `Api-Key`, `X-Api-Key`, `X-Access-Token` and `X-Auth-Token`.
     ///
     /// # Panics
     /// If `name` is not a header name.
     #[must_use]
     #[track_caller]
-    pub fn credential(self, name: &str) -> Self {
-        let name = fields::configured_name("credential", name);
-        self.with(|cache| cache.policy.credentials.add(name))
+    pub fn credential(mut self, name: &str) -> Self {
+        Arc::make_mut(&mut self.0).responses.credentials.add(name);
+        self
     }
 
     /// Looks up requests with credentials like any others. Use it only where a layer above has
@@ -112,14 +112,14 @@ impl<K: Key> HttpCacheLayer<K> {
     /// A longer body passes through, and is neither stored nor shared. Default 1 MiB.
     #[must_use]
     pub fn max_body_size(self, bytes: usize) -> Self {
-        self.with(|cache| cache.limits.bytes = bytes)
+        self.with(|cache| cache.responses.max_size = bytes)
     }
 
     /// A body of unstated length that has not ended after this long is a stream, and its waiters
     /// send their own requests. Its first caller gets each frame as it comes either way. Default 1 s.
     #[must_use]
     pub fn max_stream_wait(self, wait: Duration) -> Self {
-        self.with(|cache| cache.limits.stream_wait = wait)
+        self.with(|cache| cache.responses.stream_wait = wait)
     }
 
     /// The memory for every response to a key but the first, which the keyed stack holds. Default 32 MiB.
@@ -144,7 +144,7 @@ impl<K: Key> HttpCacheLayer<K> {
     }
 }
 
-impl<K> Cache<K> {
+impl<K: Key> Cache<K> {
     /// A key function that panics gives no key.
     #[inline]
     pub(super) fn key_of(&self, request: &Parts) -> Option<K> {
@@ -153,16 +153,23 @@ impl<K> Cache<K> {
 
     /// A key that is good for a look in the local cache, and the request's scope if it finds anything there.
     #[inline]
-    pub(super) fn guess<'a>(&self, request: &'a Parts, host: Option<&HeaderValue>) -> Option<(K, &'a [u8])> {
-        match self.from_uri_key {
-            Some(convert) => Some((convert(UriKey::guess(request, host)?), &[])),
-            None => Some((self.key_of(request)?, original_uri(request).path().as_bytes())),
-        }
+    pub(super) fn guess<'a>(&self, request: &'a Parts, seen: Seen<'_>) -> Option<(K, Cow<'a, [u8]>)> {
+        let Some(convert) = self.from_uri_key else {
+            return Some((self.key_of(request)?, original_uri(request).path().as_bytes().into()));
+        };
+        let scope = if seen.is_forwarded { forwarding(&request.headers).into() } else { Cow::Borrowed(&[][..]) };
+        Some((convert(UriKey::guess(request, seen.host)?), scope))
+    }
+
+    /// Whether [`guess`](Self::guess) gave the request's true `key`.
+    pub(super) fn is_guessed(&self, request: &Parts, key: &K) -> bool {
+        let guess = || UriKey::guess(request, request.headers.get(HOST));
+        self.from_uri_key.is_none_or(|convert| guess().map(convert).as_ref() == Some(key))
     }
 
     pub(super) fn scope_of(&self, request: &Parts) -> Bytes {
         match self.from_uri_key {
-            Some(_) => UriKey::spelling(request),
+            Some(_) => [UriKey::spelling(request), forwarding(&request.headers)].concat().into(),
             None => Bytes::copy_from_slice(original_uri(request).path().as_bytes()),
         }
     }
@@ -181,7 +188,6 @@ impl<K> fmt::Debug for HttpCacheLayer<K> {
         f.debug_struct("HttpCacheLayer")
             .field("keyspace", &self.0.responses.keyspace)
             .field("policy", &self.0.policy)
-            .field("limits", &self.0.limits)
             .finish_non_exhaustive()
     }
 }

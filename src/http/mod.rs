@@ -44,17 +44,20 @@
 mod body;
 mod classify;
 mod conditional;
+mod course;
 pub(crate) mod directives;
 mod fetch;
 pub(crate) mod fields;
 mod future;
 mod key;
 mod layer;
+mod location;
 pub(crate) mod origin;
 mod policy;
 mod respond;
 mod service;
 pub(crate) mod sharing;
+mod target;
 mod write;
 
 pub use self::body::ResponseBody;

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
-use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, COOKIE, DATE, ETAG, EXPIRES, LAST_MODIFIED, VARY};
-use http::{HeaderMap, HeaderName, StatusCode, request, response};
+use http::header::{AGE, AUTHORIZATION, CONTENT_TYPE, DATE, ETAG, EXPIRES, LAST_MODIFIED};
+use http::{HeaderMap, StatusCode, request, response};
 
 use super::directives::{Directives, seconds};
-use super::fields::{self, Credentials};
+use super::fields;
+use super::location::redirects_to_itself;
 use super::sharing::{StoredResponse, Terms};
 use crate::Cached;
 
@@ -19,17 +20,9 @@ pub(super) struct Policy {
     pub(super) rfc_9111: bool,
     pub(super) public: bool,
     pub(super) allow_credentials: bool,
-    pub(super) credentials: Credentials,
 }
 
 impl Policy {
-    /// Whether a request with this field must go round the cache.
-    #[inline]
-    pub(super) fn is_bypassed_by(&self, name: &HeaderName) -> bool {
-        let governed_by_rfc = || self.rfc_9111 && (name == AUTHORIZATION || name == COOKIE);
-        self.credentials.contains(name) && !self.allow_credentials && !governed_by_rfc()
-    }
-
     /// The terms on which `response` may be stored or given to a waiter, if at all. It took `delay` to come.
     pub(super) fn terms(&self, request: &request::Parts, response: &response::Parts, delay: Duration) -> Option<Terms> {
         let (status, headers) = (response.status, &response.headers);
@@ -41,7 +34,8 @@ impl Policy {
             false => (for_everyone || self.public) && !status.is_server_error(),
         };
         let understood = !said.must_understand || status.canonical_reason().is_some();
-        if !invited || !understood || !is_whole(response) || said.forbid_sharing(headers) {
+        let is_unfit = || !is_whole(response) || redirects_to_itself(request, response);
+        if !invited || !understood || said.forbid_sharing(headers) || is_unfit() {
             return None;
         }
 
@@ -65,14 +59,6 @@ impl Policy {
             despite_authorization,
         };
         terms.is_worth_storing().then_some(terms)
-    }
-
-    /// The request fields that `response` varies on. `None` if that rules out sharing it: it varies
-    /// on everything, or on a credential, which would have to be stored with it.
-    pub(super) fn vary(&self, request: &request::Parts, response: &response::Parts) -> Option<Vec<HeaderName>> {
-        let is_secret = |name: &HeaderName| self.credentials.contains(name) && request.headers.contains_key(name);
-        let names = fields::members(&response.headers, VARY).map(|name| HeaderName::from_bytes(name).ok());
-        names.map(|name| name.filter(|name| name != "*" && !is_secret(name))).collect()
     }
 
     /// Whether the request itself is content with a response that the keyed stack found for it.

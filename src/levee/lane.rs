@@ -15,6 +15,7 @@ use futures::future::BoxFuture;
 use thread_local::ThreadLocal;
 use tower::{BoxError, Service};
 
+use super::Get;
 use crate::cached::Outcome;
 use crate::call::Call;
 use crate::per_thread::own;
@@ -46,8 +47,8 @@ impl<K: Send + 'static, V: 'static> Lanes<K, V> {
     }
 
     #[inline]
-    pub(crate) fn this_thread(&self) -> Handle<K, V> {
-        own(&self.handles, || Arc::new(CachePadded::new(self.stack.clone()))).clone()
+    pub(crate) fn get(&self, key: K) -> Get<K, V> {
+        Get::new(own(&self.handles, || Arc::new(CachePadded::new(self.stack.clone()))).clone(), key)
     }
 }
 

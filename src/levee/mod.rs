@@ -60,7 +60,7 @@ impl<K: Key, V: Send + Sync + 'static> Levee<K, V> {
     /// Reads `key` through the stack. An absent key is [`NotFound`](crate::ErrorKind::NotFound).
     #[inline]
     pub fn get(&self, key: K) -> Get<K, V> {
-        Get::new(self.0.lanes.this_thread(), key)
+        self.0.lanes.get(key)
     }
 
     /// Like [`get`](Self::get), from a borrowed form such as `&str`. The stack gets an owned copy.

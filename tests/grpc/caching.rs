@@ -158,3 +158,11 @@ fn a_method_that_is_no_path_fails_when_the_layer_is_built() {
     let Answers { keyspace, local } = Answers::new();
     GrpcCacheLayer::new(&keyspace, local, ["GetItem"]);
 }
+
+#[tokio::test]
+async fn a_response_can_name_the_metadata_that_it_varies_on() {
+    let (_, client) = serve!(Answers::new().layer());
+    for (language, number) in [("en", 1), ("de", 2), ("en", 1), ("de", 2)] {
+        assert_eq!(client.number(GET, query("vary"), &[("x-language", language)]).await, number);
+    }
+}

@@ -2,4 +2,5 @@
 
 mod caching;
 mod guards;
+mod requests;
 mod server;

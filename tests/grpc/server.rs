@@ -100,6 +100,10 @@ impl Shop {
                 response.headers_mut().insert("set-cookie", "a=b".parse().unwrap());
                 return response;
             }
+            "vary" => {
+                response.headers_mut().insert("vary", "x-language".parse().unwrap());
+                return response;
+            }
             _ => return response,
         };
         let trailers: HeaderMap =

@@ -1,7 +1,10 @@
 //! Unsafe methods, and the keyspace.
 
+use std::time::Duration;
+
 use axum::Router;
 use axum::response::IntoResponse;
+use futures::FutureExt;
 use http::{Method, StatusCode};
 use tower_levee::http::{HttpCacheLayer, UriKey};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
@@ -135,4 +138,35 @@ async fn an_invalidated_response_is_no_stale_fallback() {
     pass(2.0).await;
     pages.keyspace.clear().await.unwrap();
     assert_eq!(site.get("/").await.status, 502);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_commits_after_it_was_given_up_on_still_invalidates() {
+    for (answer, commits_after) in [(None, 0.7), (None, 8.0), (Some(504), 0.7), (Some(502), 8.0), (Some(408), 0.7)] {
+        let row = Calls::default();
+        let (app, _) = app(cache().public(), async move |_, request| {
+            if request.method() == Method::GET {
+                return row.count().to_string().into_response();
+            }
+            // A database goes on with a statement whose sender has left.
+            tokio::spawn(pass(commits_after).map(move |()| row.next()));
+            pass(if answer.is_some() { 0.0 } else { 60.0 }).await;
+            StatusCode::from_u16(answer.unwrap()).unwrap().into_response()
+        });
+        let site = Site::InProcess(app);
+        let _ = tokio::time::timeout(Duration::from_millis(100), site.send("PUT /", &[])).await;
+        assert_eq!(site.get("/").await.body, "0");
+        pass(1.5).await;
+        assert_eq!(site.get("/").await.body, if commits_after < 1.0 { "1" } else { "0" }, "{answer:?}");
+        pass(10.0).await;
+        assert_eq!(site.get("/").await.body, "1", "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_location_may_name_the_host_that_a_proxy_reports() {
+    let site = site().await;
+    let fields = [("x-status", "201"), ("x-location", "https://a.test/a/b"), ("x-forwarded-host", "a.test")];
+    site.send("POST /a/new", &fields).await;
+    assert_eq!(site.bodies(VARIANTS).await, "4 5");
 }

@@ -2,6 +2,7 @@
 
 use axum::Router;
 use axum::routing::get;
+use http::StatusCode;
 use tower::ServiceBuilder;
 use tower_levee::http::{HttpCacheLayer, RespondLayer, UriKey};
 use tower_levee::{Keyspace, LocalHotCacheLayer};
@@ -105,4 +106,32 @@ async fn a_typed_key_merges_queries_keeps_paths_apart_and_invalidates_them_all()
     items.invalidate(&42).await.unwrap();
     assert_eq!(site.bodies(requests).await, "4 4 5 3");
     assert_eq!(site.bodies(&[("/no-key", &[]), ("/no-key", &[])]).await, "6 7");
+}
+
+#[tokio::test]
+async fn the_hosts_and_schemes_that_a_proxy_reports_are_told_apart() {
+    let site = Site::serve(counting(cache(), PUBLIC)).await;
+    let requests: &[(&str, Fields)] = &[
+        ("/", &[]),
+        ("/", &[("x-forwarded-host", "a.test"), ("x-forwarded-proto", "https")]),
+        ("/", &[("x-forwarded-host", "b.test"), ("x-forwarded-proto", "https")]),
+        ("/", &[("x-forwarded-host", "b.test"), ("x-forwarded-proto", "http")]),
+        ("/", &[("forwarded", "for=192.0.2.1;host=a.test")]),
+        ("/", &[("forwarded", "for=192.0.2.1;host=b.test")]),
+        ("/", &[("forwarded", "For=192.0.2.2; host=b.test")]),
+        ("/", &[("x-forwarded-for", "192.0.2.1"), ("forwarded", "for=192.0.2.1")]),
+    ];
+    assert_eq!([site.bodies(requests).await, site.bodies(requests).await], ["1 2 3 4 5 6 6 1"; 2]);
+    site.send("PUT /", &[]).await;
+    assert_eq!(site.bodies(&[requests[1], requests[0]]).await, "8 9");
+}
+
+#[tokio::test]
+async fn a_redirect_to_https_is_not_served_to_the_client_that_followed_it() {
+    for (location, bodies) in [("https://shop.test/", "1 2"), ("https://shop.test/a", "1 1")] {
+        let (app, _) = app(cache().public(), async move |call, _| {
+            (StatusCode::MOVED_PERMANENTLY, [("location", location)], call.to_string())
+        });
+        assert_eq!(Site::serve(app).await.twice().await, bodies, "{location}");
+    }
 }

@@ -82,7 +82,7 @@ async fn a_response_is_stored_only_if_it_or_the_route_is_declared_public() {
 
 #[tokio::test]
 async fn requests_with_credentials_neither_read_nor_fill_the_cache() {
-    for name in ["Authorization", "cookie", "proxy-authorization", "x-api-key", "x-token"] {
+    for name in ["Authorization", "cookie", "proxy-authorization", "x-api-key", "api-key", "x-auth-token", "x-token"] {
         let site = Site::serve(counting(cache().public().credential("X-Token"), PUBLIC)).await;
         assert_eq!(site.send("GET /", &[(name, "secret")]).await.body, "1");
         assert_eq!(site.twice().await, "2 2");
@@ -177,4 +177,11 @@ async fn a_cookie_in_the_trailers_is_not_shared() {
         Body::new(Body::from(call.to_string()).with_trailers(async { Some(Ok(trailers)) }))
     });
     assert_eq!(Site::serve(app).await.twice().await, "1 2");
+}
+
+#[tokio::test]
+async fn a_compressed_response_varies_on_accept_encoding_even_if_it_does_not_say_so() {
+    let site = Site::serve(counting(cache().public(), &[("content-encoding", "br")])).await;
+    let accepting: (_, Fields) = ("/", &[("accept-encoding", "br")]);
+    assert_eq!(site.bodies(&[accepting, ("/", &[]), accepting]).await, "1 2 1");
 }

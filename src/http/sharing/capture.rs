@@ -3,27 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use http::{HeaderMap, Method, Response, response};
 use http_body::Body;
-use tokio::time::{Instant, timeout_at};
 
-use super::reading::{Reading, Step};
-use super::{Label, Leader};
+use super::leader::Delivery;
+use super::reading::Reading;
+use super::{Label, Leader, Responses};
 use crate::http::{ResponseBody, fields};
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) bytes: usize,
-    /// How long a body of unstated length may take before it counts as a stream.
-    pub(crate) stream_wait: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { bytes: 1 << 20, stream_wait: Duration::from_secs(1) }
-    }
-}
 
 /// A response that ended properly within the limits.
 pub(crate) struct Captured {
@@ -38,42 +24,31 @@ impl Captured {
     }
 }
 
-impl Leader {
+impl<K> Responses<K> {
     /// Reads `response` to its end, or else gives it back as if unread.
     ///
-    /// Once a body of unstated length has to be waited for, the leader gets the response, and then
+    /// Once a body of unstated length has to be waited for, `leader` gets the response, and then
     /// each frame as it comes. Whatever the load ends with after that is not delivered again.
     pub(crate) async fn capture(
-        &mut self,
+        &self,
+        leader: &mut Leader,
         response: Response<ResponseBody>,
-        limits: Limits,
-        load_timeout: Duration,
     ) -> Result<Captured, Response<ResponseBody>> {
         let (head, body) = response.into_parts();
-        let stated = fields::content_length(&head.headers).filter(|_| self.question.head.method != Method::HEAD);
-        let length = stated.or(body.size_hint().exact());
-        if length.unwrap_or(body.size_hint().lower()) > limits.bytes as u64 {
+        let is_head = leader.request.question().head.method == Method::HEAD;
+        let length = fields::content_length(&head.headers).filter(|_| !is_head).or(body.size_hint().exact());
+        if length.unwrap_or(body.size_hint().lower()) > self.max_size as u64 {
             return Err(Response::from_parts(head, body));
         }
         // A slow body is passed on before the load's timeout could turn it into an error.
-        let patience = (load_timeout / 2).min(if length.is_some() { Duration::MAX } else { limits.stream_wait });
-        let deadline = Instant::now() + patience;
-
-        let mut reading = Reading::new(body);
-        let ended = loop {
-            let next = match reading.step(limits.bytes).now_or_never() {
-                Some(next) => next,
-                None => {
-                    if length.is_none() && !reading.is_relayed() {
-                        self.deliver_at_once(Response::from_parts(head.clone(), reading.relayed()), Label::Miss);
-                    }
-                    timeout_at(deadline, reading.step(limits.bytes)).await.unwrap_or(Step::GaveUp)
-                }
-            };
-            if next != Step::More {
-                break next == Step::Ended;
+        let patience = (self.keyspace.timeout() / 2).min(length.map_or(self.stream_wait, |_| Duration::MAX));
+        let relay = |reading: &mut Reading| {
+            if length.is_none() {
+                leader.deliver(Response::from_parts(head.clone(), reading.relayed()), Label::Miss, Delivery::AtOnce);
             }
         };
+        let mut reading = Reading::new(body);
+        let ended = reading.ends_within(self.max_size, patience, relay).await;
         if !ended || length.is_some_and(|length| length != reading.len()) {
             return Err(Response::from_parts(head, reading.unread()));
         }

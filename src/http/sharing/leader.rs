@@ -4,44 +4,40 @@
 use std::fmt;
 use std::sync::Arc;
 
+use futures::channel::oneshot;
 use http::{HeaderName, Response};
-use tokio::sync::Notify;
 
 use super::capture::Captured;
-use super::{Label, Question, StoredResponse, Terms};
+use super::{Label, Load, StoredResponse, Terms};
 use crate::cached::Outcome;
 use crate::http::ResponseBody;
 use crate::http::directives::withdraw_sharing;
-use crate::sync::Mutex;
 use crate::{Cached, Error};
 
 /// The origin's response to a leader's own request.
 pub(super) struct Mail {
     pub(super) response: Response<ResponseBody>,
     pub(super) label: Label,
-    /// A cache may have an older response to give in its place.
-    pub(super) is_failure: bool,
+    pub(super) delivery: Delivery,
 }
 
-#[derive(Default)]
-pub(super) struct Mailbox {
-    pub(super) mail: Mutex<Option<Mail>>,
-    /// Rung for a response that must not wait for the load to land.
-    pub(super) urgent: Notify,
+#[derive(PartialEq)]
+pub(super) enum Delivery {
+    AtOnce,
+    /// Once the caches have it, so that the caller's next request is a hit.
+    AfterLoad,
+    /// Only if no cache has an older response to give in its place.
+    LastResort,
 }
 
 /// The request that a load is made with, and the way back to its caller, who may have left.
 pub(crate) struct Leader {
-    pub(crate) question: Question,
+    pub(super) request: Arc<dyn Load>,
     /// Taken by the one delivery.
-    mailbox: Option<Arc<Mailbox>>,
+    pub(super) caller: Option<oneshot::Sender<Mail>>,
 }
 
 impl Leader {
-    pub(super) fn new(question: Question, mailbox: Arc<Mailbox>) -> Self {
-        Self { question, mailbox: Some(mailbox) }
-    }
-
     /// Ends the load with a response for everyone that it selects, unless its trailers forbid that.
     pub(crate) fn share(
         mut self,
@@ -53,31 +49,27 @@ impl Leader {
         if captured.trailers.as_ref().is_some_and(withdraw_sharing) {
             return self.keep(captured.into_response());
         }
-        let stored = StoredResponse::new(&captured, &self.question, vary, terms);
-        self.deliver(Mail { response: captured.into_response(), label, is_failure: false });
+        let stored = StoredResponse::new(&captured, self.request.question(), vary, terms);
+        self.deliver(captured.into_response(), label, Delivery::AfterLoad);
         Ok(Cached::new(stored).with_ttl(terms.ttl()))
     }
 
     /// Ends the load with a response for the leader alone. The waiters send their own requests.
     pub(crate) fn keep(mut self, response: Response<ResponseBody>) -> Outcome<StoredResponse> {
-        self.deliver_at_once(response, Label::Unshared);
+        self.deliver(response, Label::Unshared, Delivery::AtOnce);
         Ok(Cached::new(StoredResponse::default()).no_store())
     }
 
     /// Like [`keep`](Self::keep), but the caches see an error: they hold on to what they have, and may serve it stale.
     pub(crate) fn fail(mut self, response: Response<ResponseBody>) -> Outcome<StoredResponse> {
-        self.deliver(Mail { response, label: Label::Unshared, is_failure: true });
+        self.deliver(response, Label::Unshared, Delivery::LastResort);
         Err(Error::new(FailureResponse))
     }
 
-    pub(super) fn deliver_at_once(&mut self, response: Response<ResponseBody>, label: Label) {
-        if let Some(mailbox) = self.deliver(Mail { response, label, is_failure: false }) {
-            mailbox.urgent.notify_one();
+    pub(super) fn deliver(&mut self, response: Response<ResponseBody>, label: Label, delivery: Delivery) {
+        if let Some(caller) = self.caller.take() {
+            let _ = caller.send(Mail { response, label, delivery });
         }
-    }
-
-    fn deliver(&mut self, mail: Mail) -> Option<Arc<Mailbox>> {
-        self.mailbox.take().inspect(|mailbox| *mailbox.mail.lock() = Some(mail))
     }
 }
 

@@ -1,22 +1,16 @@
 //! Reads a body into memory in such a way that it can still be passed on whole.
 
 use std::mem;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::channel::mpsc;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::HeaderMap;
 use http_body_util::BodyExt;
+use tokio::time::timeout;
 
 use crate::http::ResponseBody;
-
-#[derive(PartialEq)]
-pub(super) enum Step {
-    More,
-    Ended,
-    /// The body failed, or passed a limit.
-    GaveUp,
-}
 
 /// A body, part read.
 pub(crate) struct Reading {
@@ -28,65 +22,62 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    pub(super) fn new(body: ResponseBody) -> Self {
+    pub(crate) fn new(body: ResponseBody) -> Self {
         Self { data: Vec::new(), trailers: None, rest: body, relay: None }
     }
 
-    /// The data of `body` if it ends within `limit` bytes, or else the body as if unread.
-    #[cfg(feature = "tonic")]
-    pub(crate) async fn to_end(body: ResponseBody, limit: usize) -> Result<Bytes, ResponseBody> {
-        let mut reading = Self::new(body);
-        loop {
-            match reading.step(limit).await {
-                Step::More => {}
-                Step::Ended => return Ok(reading.take().0),
-                Step::GaveUp => return Err(reading.unread()),
-            }
+    /// Reads on, and says whether the body ends properly within `limit` bytes and `patience`.
+    /// Calls `on_wait` first if it has to wait.
+    pub(crate) async fn ends_within(
+        &mut self,
+        limit: usize,
+        patience: Duration,
+        on_wait: impl FnOnce(&mut Self),
+    ) -> bool {
+        if let Some(ended) = self.read(limit).now_or_never() {
+            return ended;
         }
+        on_wait(self);
+        // Boxed, so that a body that is ready pays for no timer.
+        timeout(patience, self.read(limit)).boxed().await.unwrap_or(false)
+    }
+
+    /// Dropping this future loses nothing.
+    async fn read(&mut self, limit: usize) -> bool {
+        while let Some(frame) = self.rest.frame().await {
+            let (data, trailers) = match frame.map(|frame| frame.into_data()) {
+                Ok(Ok(data)) => (data, None),
+                Ok(Err(frame)) => (Bytes::new(), frame.into_trailers().ok()),
+                Err(error) => {
+                    self.rest = ResponseBody::failing(error);
+                    return false;
+                }
+            };
+            if self.data.len() + data.len() > limit {
+                let pieces = [ResponseBody::whole(data, None), mem::take(&mut self.rest)];
+                self.rest = ResponseBody::joined(stream::iter(pieces));
+                return false;
+            }
+            self.data.extend_from_slice(&data);
+            self.trailers = trailers.clone().or(self.trailers.take());
+            self.pass_on(ResponseBody::whole(data, trailers));
+        }
+        self.rest = ResponseBody::default();
+        true
     }
 
     pub(super) fn len(&self) -> u64 {
         self.data.len() as u64
     }
 
-    pub(super) fn is_relayed(&self) -> bool {
-        self.relay.is_some()
-    }
-
-    /// Reads one frame. Dropping this future loses nothing.
-    pub(super) async fn step(&mut self, limit: usize) -> Step {
-        let frame = match self.rest.frame().await {
-            Some(Ok(frame)) => frame,
-            Some(Err(error)) => {
-                self.rest = ResponseBody::failing(error);
-                return Step::GaveUp;
-            }
-            None => {
-                self.rest = ResponseBody::default();
-                return Step::Ended;
-            }
-        };
-        let (data, trailers) =
-            frame.into_data().map_or_else(|frame| (Bytes::new(), frame.into_trailers().ok()), |data| (data, None));
-        let piece = ResponseBody::whole(data.clone(), trailers.clone());
-        if self.data.len() + data.len() > limit {
-            self.rest = ResponseBody::joined(stream::iter([piece, mem::take(&mut self.rest)]));
-            return Step::GaveUp;
-        }
-        self.data.extend_from_slice(&data);
-        self.trailers = trailers.or(self.trailers.take());
-        self.pass_on(piece);
-        Step::More
-    }
-
     /// What has been read, in an allocation of its own size.
-    pub(super) fn take(&mut self) -> (Bytes, Option<HeaderMap>) {
+    pub(crate) fn take(&mut self) -> (Bytes, Option<HeaderMap>) {
         (mem::take(&mut self.data).into_boxed_slice().into(), self.trailers.take())
     }
 
     /// The whole body again, unless a relay is carrying it.
-    pub(super) fn unread(mut self) -> ResponseBody {
-        if self.is_relayed() { ResponseBody::default() } else { self.relayed() }
+    pub(crate) fn unread(mut self) -> ResponseBody {
+        if self.relay.is_some() { ResponseBody::default() } else { self.relayed() }
     }
 
     /// The whole body, as fast as it is read here.

@@ -3,12 +3,34 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE};
+use http::header::{ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE, VARY};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 
-use super::Question;
+use super::{Question, Responses};
+use crate::http::fields;
+
+/// The response fields that name a compression, each with the request field that offers it.
+const COMPRESSIONS: [(&str, &str); 2] =
+    [("content-encoding", "accept-encoding"), ("grpc-encoding", "grpc-accept-encoding")];
+
+impl<K> Responses<K> {
+    /// The request fields that `response` varies on. `None` if that rules out sharing it: it varies
+    /// on everything, or on a credential, which would have to be stored with it.
+    pub(crate) fn vary(&self, request: &HeaderMap, response: &HeaderMap) -> Option<Vec<HeaderName>> {
+        let is_secret = |name: &HeaderName| self.credentials.contains(name.as_str()) && request.contains_key(name);
+        let names = fields::members(response, VARY).map(|name| HeaderName::from_bytes(name).ok());
+        let mut names: Vec<_> =
+            names.map(|name| name.filter(|name| name != "*" && !is_secret(name))).collect::<Option<_>>()?;
+        for (used, offered) in COMPRESSIONS {
+            if response.get(used).is_some_and(|name| name != "identity") && names.iter().all(|name| name != offered) {
+                names.push(HeaderName::from_static(offered));
+            }
+        }
+        Some(names)
+    }
+}
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Selector {

@@ -3,21 +3,23 @@
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 
 use crossbeam_utils::CachePadded;
+use futures::channel::oneshot;
+use futures::future::{Either, select};
 use thread_local::ThreadLocal;
 use tower::{BoxError, Service};
 use tower_layer::Layer;
 
-use super::exchange::{Carried, Exchange};
-use super::{Forward, Keyed, Lookup, StoredResponse};
+use super::leader::Delivery;
+use super::{Forward, Found, Keyed, Leader, Load, StoredResponse};
 use crate::cached::Outcome;
 use crate::call::Call;
 use crate::flight::ResponseFuture;
 use crate::levee::Lanes;
+use crate::per_thread::own;
 use crate::sync::Mutex;
-use crate::{Cached, Key, Keyspace};
+use crate::{Cached, Error, Key, Keyspace};
 
 /// What the adapters take as their keyed stack. Every layer over [`Forward`] is one if it answers
 /// with `Cached<StoredResponse>`: a Bloom guard, a cache, singleflight, or a `ServiceBuilder` of them.
@@ -62,14 +64,18 @@ impl<K: Key> Stack<K> {
         self.probe.as_ref()?(key)
     }
 
-    /// Call it from a future that is being polled.
-    pub(super) fn start(&self, exchange: Arc<Exchange<K>>) -> Lookup {
-        let (request, mut waiting) = (Keyed(Carried::Request(exchange)), None);
-        // `Lookup::finish` polls again, with a waker that works.
-        match self.lanes.this_thread().start(request, &mut Context::from_waker(Waker::noop()), &mut waiting) {
-            Poll::Ready(outcome) => Lookup::Done(outcome),
-            Poll::Pending => Lookup::Waiting(waiting.expect("a lane leaves the future that must wait")),
-        }
+    /// Sends `request` down the stack, where it may come to lead a load.
+    pub(super) async fn find(&self, key: K, request: &Arc<dyn Load>) -> Result<Found, Error> {
+        let (caller, mail) = oneshot::channel();
+        let leader = Some(Leader { request: request.clone(), caller: Some(caller) });
+        let (outcome, mail) = match select(self.lanes.get(Keyed { key, leader }), mail).await {
+            Either::Left((outcome, mut mail)) => (outcome, mail.try_recv().ok().flatten()),
+            Either::Right((Ok(mail), _)) if mail.delivery == Delivery::AtOnce => {
+                return Ok(Found::Own(mail.response, mail.label));
+            }
+            Either::Right((mail, outcome)) => (outcome.await, mail.ok()),
+        };
+        Found::new(request.question(), outcome, mail)
     }
 }
 
@@ -83,8 +89,9 @@ where
     }
     let (original, by_thread) = (Mutex::new(stack), ThreadLocal::new());
     Some(Box::new(move |key| {
-        let stack = by_thread.get_or(|| CachePadded::new(RefCell::new(original.lock().clone())));
-        let Call::Called(mut future) = Call::now(&mut *stack.try_borrow_mut().ok()?, Keyed(Carried::Key(key))) else {
+        let stack = own(&by_thread, || CachePadded::new(RefCell::new(original.lock().clone())));
+        let Call::Called(mut future) = Call::now(&mut *stack.try_borrow_mut().ok()?, Keyed { key, leader: None })
+        else {
             return None;
         };
         (&mut future as &mut dyn Any).downcast_mut::<ResponseFuture<StoredResponse>>()?.take_hit()

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::AGE;
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 
@@ -85,8 +86,22 @@ impl StoredResponse {
     }
 
     #[inline]
-    pub(crate) fn answers(&self, question: &Question) -> bool {
+    pub(super) fn answers(&self, question: &Question) -> bool {
         self.selector.selects(&question.head, &question.scope)
+    }
+
+    /// Whether a request that did not load it may have it. Redis applies its own stale windows and
+    /// not the response's, so they are checked here.
+    #[inline]
+    pub(super) fn is_usable(this: &Cached<Self>) -> bool {
+        this.generation.is_some()
+            && if this.is_stale() { this.terms.allows_stale(Self::age(this)) } else { this.terms.is_reusable() }
+    }
+
+    /// Whether it is all there is to this request's look-up.
+    #[inline]
+    pub(crate) fn is_hit(this: &Cached<Self>, head: &Parts, scope: &[u8]) -> bool {
+        Self::is_usable(this) && this.selector.selects(head, scope)
     }
 
     #[inline]
@@ -97,40 +112,43 @@ impl StoredResponse {
     /// The response for a caller that did not load it.
     #[inline]
     pub(super) fn reused(this: &Cached<Self>, label: Label, clock: &Clock) -> Response<ResponseBody> {
-        let mut response = this.response();
-        let mut age = this.last_age.load(Relaxed);
-        if !clock.is_before(this.stamp().loaded_at + Duration::from_secs(age + 1) - this.terms.initial_age) {
+        let stored: &Self = this;
+        let mut age = stored.last_age.load(Relaxed);
+        if !clock.is_before(this.stamp().loaded_at + Duration::from_secs(age + 1) - stored.terms.initial_age) {
             let precise = Self::age(this).as_secs();
             if precise != age {
-                this.last_age.store(precise, Relaxed);
+                stored.last_age.store(precise, Relaxed);
             }
             age = precise;
         }
-        if age != this.terms.initial_age.as_secs()
-            && let Some((_, field)) = response.headers_mut().iter_mut().find(|(name, _)| **name == AGE)
+        let mut headers = stored.headers.clone();
+        if age != stored.terms.initial_age.as_secs()
+            && let Some((_, field)) = headers.iter_mut().find(|(name, _)| **name == AGE)
         {
             *field = age_value(age);
         }
         if label != Label::Hit {
-            Label::remove_from(response.headers_mut());
-            label.append_to(response.headers_mut());
+            Label::remove_from(&mut headers);
+            label.append_to(&mut headers);
         }
-        response
+        stored.response(headers)
     }
 
     /// The response without this cache's label.
     pub(crate) fn as_received(&self) -> Response<ResponseBody> {
-        let mut response = self.response();
-        Label::remove_from(response.headers_mut());
-        response
+        let mut headers = self.headers.clone();
+        Label::remove_from(&mut headers);
+        self.response(headers)
     }
 
-    #[inline]
-    fn response(&self) -> Response<ResponseBody> {
-        let trailers = (!self.trailers.is_empty()).then(|| self.trailers.clone());
-        let mut response = Response::new(ResponseBody::whole(self.body.clone(), trailers));
+    #[inline(always)]
+    fn response(&self, headers: HeaderMap) -> Response<ResponseBody> {
+        let mut response = Response::new(match self.trailers.is_empty() {
+            true => ResponseBody::whole(self.body.clone(), None),
+            false => ResponseBody::whole(self.body.clone(), Some(self.trailers.clone())),
+        });
         *response.status_mut() = self.status;
-        *response.headers_mut() = self.headers.clone();
+        *response.headers_mut() = headers;
         response
     }
 }
