@@ -73,7 +73,9 @@ impl<S: HttpService<Body>, K: Key> Route<S, K> {
             return self.bypass(head, Body::new(Full::new(framed))).boxed().await;
         };
         match responses.probe(key.clone()) {
-            Some(Ok(stored)) if StoredResponse::is_hit(&stored, &head, &scope) => Ok(responses.reuse(&stored)),
+            Some(Ok(stored)) if StoredResponse::is_hit(&stored, &head, &scope) => {
+                Ok(responses.reuse(stored).response())
+            }
             probed => {
                 let fetch = Arc::new(Fetch { route: self, question: Question { head, scope }, framed });
                 // Boxed, so that a hit's future stays small.
@@ -86,7 +88,7 @@ impl<S: HttpService<Body>, K: Key> Route<S, K> {
     async fn find(key: K, fetch: Arc<Fetch<S, K>>, probed: Option<Outcome<StoredResponse>>) -> Reply {
         let responses = &fetch.route.cache.responses;
         match responses.find(key, fetch.clone(), probed).await? {
-            Found::Shared(stored) => Ok(responses.reuse(&stored)),
+            Found::Shared(stored) => Ok(responses.reuse(stored).response()),
             Found::Own(response, label) => responses.pass(response, label),
             Found::Nothing => responses.pass(fetch.send(fetch.question.head.clone()).await?, Label::Unshared),
         }

@@ -11,6 +11,7 @@ use super::target::is_forwarding;
 use crate::{Cached, Key};
 
 /// What becomes of a request.
+#[derive(Clone, Copy)]
 pub(super) enum Course<'a> {
     LookUp(Seen<'a>),
     Bypass,

@@ -1,32 +1,38 @@
 //! The future of both adapters.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::{fmt, future};
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, Either};
+use futures::future::BoxFuture;
 use http::Response;
 
 use super::ResponseBody;
 use super::origin::Reply;
+use super::sharing::Reuse;
 use crate::Error;
 
 /// An adapter's answer: ready for a local hit, and otherwise idle until polled.
 ///
 /// A load that it has started or joined goes on when it is dropped.
 #[must_use = "futures do nothing unless polled"]
-pub struct ResponseFuture(Either<future::Ready<Reply>, BoxFuture<'static, Reply>>);
+pub struct ResponseFuture(State);
+
+enum State {
+    Hit(Reuse),
+    Waiting(BoxFuture<'static, Reply>),
+}
 
 impl ResponseFuture {
     #[inline]
-    pub(super) fn ready(response: Response<ResponseBody>) -> Self {
-        Self(Either::Left(future::ready(Ok(response))))
+    pub(super) fn hit(reuse: Reuse) -> Self {
+        Self(State::Hit(reuse))
     }
 
     #[inline]
     pub(crate) fn waiting(reply: BoxFuture<'static, Reply>) -> Self {
-        Self(Either::Right(reply))
+        Self(State::Waiting(reply))
     }
 }
 
@@ -35,7 +41,10 @@ impl Future for ResponseFuture {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Reply> {
-        self.0.poll_unpin(cx)
+        match &mut self.0 {
+            State::Hit(reuse) => Poll::Ready(Ok(reuse.response())),
+            State::Waiting(reply) => reply.poll_unpin(cx),
+        }
     }
 }
 

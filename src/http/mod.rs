@@ -27,7 +27,8 @@
 //!
 //! # Defaults
 //!
-//! - Only GET and HEAD are looked up, by host and original URI. Requests with credentials or cookies bypass.
+//! - Only GET and HEAD are looked up, by host and original URI, and the hosts and schemes that a proxy
+//!   reports are kept apart. Requests with credentials or cookies bypass.
 //! - A response is stored, or given to a waiter, only if it says `public` or `s-maxage`, or the
 //!   route is declared [`public`](HttpCacheLayer::public). It never is with `Set-Cookie`, `private`
 //!   or `no-store`, or if it is a 5xx. The waiters then send their own requests, in parallel.
@@ -35,6 +36,7 @@
 //!   requests, revalidation, `stale-while-revalidate` and `stale-if-error` are honoured.
 //! - A body over 1 MiB, a stream or an upgrade passes through. A truncated body is not stored.
 //! - A successful unsafe request that passes through the layer invalidates its URI and all its variants.
+//!   So does one that gets no answer, at once and again after 1 s and 10 s, in case it commits late.
 //!
 //! # Failure and cancellation
 //!

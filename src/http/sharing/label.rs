@@ -7,6 +7,8 @@ use http::{HeaderMap, HeaderValue};
 
 /// How a request was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A whole word, because copying the padding after a byte stalls a hit.
+#[repr(usize)]
 pub(crate) enum Label {
     Hit,
     Stale,

@@ -10,6 +10,7 @@ mod found;
 mod label;
 mod leader;
 pub(crate) mod reading;
+mod reuse;
 mod selector;
 mod stack;
 mod stats;
@@ -27,6 +28,7 @@ pub(crate) use self::exchange::{Load, Question};
 pub(crate) use self::found::Found;
 pub(crate) use self::label::Label;
 pub(crate) use self::leader::Leader;
+pub(crate) use self::reuse::Reuse;
 use self::selector::Selector;
 pub use self::stack::KeyedLayer;
 use self::stack::Stack;
@@ -40,7 +42,7 @@ use super::fields::Credentials;
 use super::origin::Reply;
 use crate::cached::Outcome;
 use crate::clock::Clock;
-use crate::{Cached, Error, Key, Keyspace, LocalHotCacheLayer, Source};
+use crate::{Error, Key, Keyspace, LocalHotCacheLayer};
 
 const DEFAULT_VARIANT_BYTES: u64 = 32 << 20;
 const LONGEST_VARIANT_LIFE: Duration = Duration::from_secs(60 * 60);
@@ -105,18 +107,6 @@ impl<K: Key> Responses<K> {
             found = self.variants.find((other.generation, other.selector.for_another(question)), &request).await?;
         }
         Ok(if found.for_another(question).is_some() { Found::Nothing } else { found })
-    }
-
-    /// The response for a request that `stored` answers.
-    #[inline]
-    pub(crate) fn reuse(&self, stored: &Cached<StoredResponse>) -> Response<ResponseBody> {
-        let label = match Cached::source(stored) {
-            _ if stored.is_stale() => Label::Stale,
-            Source::Origin => Label::Collapsed,
-            _ => Label::Hit,
-        };
-        self.counters.count(label);
-        StoredResponse::reused(stored, label, &self.clock)
     }
 
     /// Marks and counts a response that came straight from the origin.

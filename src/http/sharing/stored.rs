@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +16,6 @@ use super::label::{Label, age_value};
 use super::selector::Selector;
 use super::{Question, Terms, wire};
 use crate::Cached;
-use crate::clock::Clock;
 use crate::http::{ResponseBody, remove_hop_by_hop};
 
 /// 128 random bits, so that no two loads on any instances have the same.
@@ -43,7 +42,7 @@ pub struct StoredResponse {
     pub(super) generation: Option<Generation>,
     /// The `Age` that it was last sent with, which spares most hits a precise reading of the clock.
     #[serde(skip)]
-    last_age: AtomicU64,
+    pub(super) last_age: AtomicU64,
 }
 
 impl StoredResponse {
@@ -109,46 +108,21 @@ impl StoredResponse {
         this.terms.initial_age.saturating_add(Cached::age(this))
     }
 
-    /// The response for a caller that did not load it.
-    #[inline]
-    pub(super) fn reused(this: &Cached<Self>, label: Label, clock: &Clock) -> Response<ResponseBody> {
-        let stored: &Self = this;
-        let mut age = stored.last_age.load(Relaxed);
-        if !clock.is_before(this.stamp().loaded_at + Duration::from_secs(age + 1) - stored.terms.initial_age) {
-            let precise = Self::age(this).as_secs();
-            if precise != age {
-                stored.last_age.store(precise, Relaxed);
-            }
-            age = precise;
-        }
-        let mut headers = stored.headers.clone();
-        if age != stored.terms.initial_age.as_secs()
-            && let Some((_, field)) = headers.iter_mut().find(|(name, _)| **name == AGE)
-        {
-            *field = age_value(age);
-        }
-        if label != Label::Hit {
-            Label::remove_from(&mut headers);
-            label.append_to(&mut headers);
-        }
-        stored.response(headers)
-    }
-
     /// The response without this cache's label.
     pub(crate) fn as_received(&self) -> Response<ResponseBody> {
-        let mut headers = self.headers.clone();
-        Label::remove_from(&mut headers);
-        self.response(headers)
+        let mut response = self.response();
+        Label::remove_from(response.headers_mut());
+        response
     }
 
     #[inline(always)]
-    fn response(&self, headers: HeaderMap) -> Response<ResponseBody> {
+    pub(super) fn response(&self) -> Response<ResponseBody> {
         let mut response = Response::new(match self.trailers.is_empty() {
             true => ResponseBody::whole(self.body.clone(), None),
             false => ResponseBody::whole(self.body.clone(), Some(self.trailers.clone())),
         });
         *response.status_mut() = self.status;
-        *response.headers_mut() = headers;
+        *response.headers_mut() = self.headers.clone();
         response
     }
 }
