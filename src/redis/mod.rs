@@ -26,6 +26,7 @@
 //! ```
 //!
 //! Keys need `Serialize` and `Deserialize`, because invalidations carry them to the other instances.
+//! A key or a value that would not come back as it was is served without being stored, and counted.
 //!
 //! # Defaults
 //!

@@ -1,115 +1,20 @@
 //! The stored format, pinned to the vectors in `docs/stored-format.md`, and values of every size.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Debug;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tower::{BoxError, Layer};
-use tower_levee::redis::{Codec, MessagePack, RedisCacheLayer, RedisStore};
-use tower_levee::testing::{Origin, burst};
-use tower_levee::{Cached, ErrorKind, Key, Keyspace, Levee, Source};
+use tower_levee::redis::{Codec, MessagePack, RedisCacheLayer};
+use tower_levee::testing::burst;
+use tower_levee::{Cached, ErrorKind, Keyspace, Levee, Source};
 
 use crate::support::*;
-
-const SPECIFICATION: &str = include_str!("../../docs/stored-format.md");
 
 fn vector(name: &str) -> Vec<u8> {
     let hex = SPECIFICATION.lines().find_map(|line| line.strip_prefix(&format!("{name}:"))).unwrap().replace(' ', "");
     (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
-}
-
-fn levee<K, V>(store: &RedisStore, value: V) -> Levee<K, V>
-where
-    K: Key + Serialize + DeserializeOwned,
-    V: Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
-{
-    let items = Keyspace::new("items");
-    Levee::new(
-        &items,
-        RedisCacheLayer::new(&items, store, MINUTE * 10).lease(MINUTE).layer(Origin::new(move |_| Some(value.clone()))),
-    )
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Page {
-    tenant: String,
-    number: Option<u32>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-enum Owner {
-    Nobody,
-    User(u64),
-}
-
-#[tokio::test]
-async fn keys_are_readable() {
-    let server = Server::start();
-    let store = store(server.url());
-    macro_rules! assert_named {
-        ($($key:expr => $name:literal,)*) => {$(
-            levee(&store, ()).get($key).await.unwrap();
-            assert!(server.has($name) && SPECIFICATION.contains(concat!("`", $name, "`")), $name);
-        )*};
-    }
-    assert_named! {
-        42u64 => "items:42",
-        "café/a:b 50%".to_owned() => "items:café/a%3Ab%2050%25",
-        uuid::Uuid::from_u128(1) => "items:00000000-0000-0000-0000-000000000001",
-        ("berlin".to_owned(), -7) => "items:berlin:-7",
-        Page { tenant: "acme".into(), number: Some(2) } => "items:acme:+2",
-        Page { tenant: "acme".into(), number: None } => "items:acme:~",
-        Owner::Nobody => "items:Nobody",
-        Owner::User(9) => "items:User:9",
-        vec![1, 2] => "items:[1,2,]",
-        BTreeMap::from([('a', true)]) => "items:[a:true,]",
-    }
-}
-
-#[tokio::test]
-async fn no_two_keys_are_alike() {
-    let (server, mut random) = (Server::start(), fastrand::Rng::with_seed(7));
-    let key = |_| {
-        let (listed, present) = (random.usize(..3), random.bool());
-        let mut text =
-            || (0..random.usize(..3)).map(|_| char::from(random.choice(*b":,[]~+%3A").unwrap())).collect::<String>();
-        (text(), present.then(&mut text), (0..listed).map(|_| text()).collect::<Vec<_>>())
-    };
-    let keys: HashSet<_> = (0..4_000).map(key).collect();
-    burst(&levee(&store(server.url()), ()), keys.clone()).await;
-    assert_eq!(server.run::<Vec<String>>("KEYS items:*").len(), keys.len());
-}
-
-#[tokio::test]
-async fn keys_of_an_untagged_enum_keep_their_own_values() {
-    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-    #[serde(untagged)]
-    enum Id {
-        Number(u64),
-        Text(String),
-        Owner { owner: u64 },
-        Alias(String),
-    }
-    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-    enum Nested {
-        All,
-        One { tenant: uuid::Uuid, id: Option<Id> },
-    }
-    async fn check<K: Key + Serialize + DeserializeOwned + std::fmt::Debug>(key: fn(Id) -> K) {
-        let (server, items) = (Server::start(), Keyspace::<K, String>::new("items"));
-        let tier = RedisCacheLayer::new(&items, &store(server.url()), MINUTE);
-        let levee = Levee::new(&items, tier.layer(Origin::new(|key| Some(format!("{key:?}")))));
-        let keys = [Id::Number(5), Id::Text("5".into()), Id::Owner { owner: 5 }, Id::Alias("5".into())].map(key);
-        for key in keys.iter().chain(&keys) {
-            assert_eq!(*levee.get(key.clone()).await.unwrap(), format!("{key:?}"));
-        }
-        // An alias is written just like a text, so it is served without Redis.
-        assert_eq!((tier.stats().hits, tier.stats().unstorable), (3, 2));
-        items.invalidate(&keys[0]).await.unwrap();
-        assert_eq!(server.run::<Vec<String>>("KEYS items:*5#*").len(), 2);
-    }
-    check(|id| id).await;
-    check(|id| Nested::One { tenant: uuid::Uuid::nil(), id: Some(id) }).await;
 }
 
 #[tokio::test]
@@ -258,4 +163,44 @@ fn the_default_codec_reads_back_ids_and_addresses_that_serde_buffers() {
     let value = (host.clone(), Tagged::Host(host.clone()), Flattened { host });
     let read: (Host, Tagged, Flattened) = MessagePack.decode(&MessagePack.encode(&value).unwrap()).unwrap();
     assert_eq!(read, value);
+}
+
+#[tokio::test]
+async fn a_value_comes_back_as_the_origin_gave_it_or_is_not_stored() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Cents(u64);
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Amount {
+        Small(u8),
+        Large(u64),
+        Price(Cents),
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Total {
+        #[serde(skip_deserializing)]
+        sum: u32,
+    }
+    async fn is_stored<V>(server: &Server, value: V) -> bool
+    where
+        V: Clone + Debug + PartialEq + Send + Sync + Serialize + DeserializeOwned + 'static,
+    {
+        let (levee, key) = (levee(&store(server.url()), value.clone()), fastrand::u64(..));
+        levee.get(key).await.unwrap();
+        let again = levee.get(key).await.unwrap();
+        assert_eq!(*again, value);
+        Cached::source(&again) == Source::Redis
+    }
+    let server = Server::start();
+    macro_rules! assert_stored {
+        ($expected:literal: $($value:expr),*) => {
+            $(assert_eq!(is_stored(&server, $value).await, $expected, "{}", stringify!($value));)*
+        };
+    }
+    assert_stored!(false: Some(None::<u8>), Some(()), vec![(1, Some(serde_json::Value::Null))]);
+    assert_stored!(false: Amount::Large(5), Amount::Price(Cents(500)), Total { sum: 3 });
+    assert_stored!(true: Some(Some(1)), None::<Option<u8>>, Amount::Small(5), Amount::Large(500), Total { sum: 0 });
+    // These come back in another order.
+    assert_stored!(true: (0..99).collect::<HashSet<_>>(), (0..99).zip(1..).collect::<HashMap<_, _>>());
+    assert_stored!(true: serde_json::json!({"a": [null, 1, -1, 0.5, "b"]}), (u128::MAX, 0.1f32, 'é'));
 }

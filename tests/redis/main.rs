@@ -10,5 +10,6 @@ mod deployments;
 mod faults;
 mod format;
 mod invalidation;
+mod keys;
 mod lease;
 mod support;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::format::{Content, HEADER_LEN, Header, MessagePack, Packer};
+use super::format::{Codec, Content, HEADER_LEN, Header, MessagePack, Packer};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 enum Value {
@@ -34,7 +34,10 @@ pub fn entry(data: &[u8]) {
 
 /// It comes back as it was, and not at all if the entry is cut short.
 fn survives_storage(packer: &Packer<Value>, value: &Value) {
-    let Ok(encoded) = packer.encode(value) else { return };
+    let encoded = MessagePack.encode(value).expect("every such value comes back the same");
+    if encoded.len() > packer.max_size {
+        return;
+    }
     let payload = packer.pack(encoded);
     let entry = Header { content: payload.content, ..Header::default() }.before(&payload.bytes);
     let read = |entry: &[u8]| packer.unpack(&Header::parse(entry)?.content, &entry[HEADER_LEN..]);

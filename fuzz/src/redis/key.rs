@@ -20,7 +20,7 @@ impl Arbitrary<'_> for Text {
     }
 }
 
-#[derive(Arbitrary, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Arbitrary, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Key {
     Unit,
     Number(i8, bool, char),
@@ -30,12 +30,21 @@ pub(super) enum Key {
     Nested(Vec<Vec<Option<Text>>>),
     Map(BTreeMap<Text, Text>),
     Pair(Box<Key>, Box<Key>),
+    Untagged(Text, Untagged),
     Named {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         first: Option<Text>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         second: Option<Text>,
     },
+}
+
+#[derive(Arbitrary, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(super) enum Untagged {
+    Number(u8),
+    Text(Text),
+    Texts(Text, Text),
 }
 
 thread_local! {

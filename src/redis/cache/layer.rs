@@ -46,7 +46,7 @@ pub struct RedisCacheStats {
     pub unchanged: u64,
     /// Looks that found damaged bytes, another schema version or another type. They count as finding nothing.
     pub undecodable: u64,
-    /// Keys and values that were served and not stored, because they were too large or did not encode.
+    /// Keys and values that were served and not stored, because they were too large or would not come back the same.
     pub unstorable: u64,
 }
 

@@ -147,7 +147,7 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
     fn name(&self, key: &K) -> Option<Bytes> {
         let name = (self.settings.name_key)(&self.channel().names, key).filter(|name| name.len() <= MAX_KEY_LEN);
         if name.is_none() {
-            self.report_unstorable("the key is longer than 8 KiB or does not serialise to a form of its own");
+            self.report_unstorable("the key is longer than 8 KiB or does not deserialise to an equal key");
         }
         name
     }

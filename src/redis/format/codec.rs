@@ -1,6 +1,12 @@
+use std::fmt;
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
+
+use super::tokens::{self, Form};
 
 /// Turns values into the bytes that Redis stores, and back.
 ///
@@ -41,7 +47,7 @@ use tower::BoxError;
     note = "the default codec needs `#[derive(Serialize, Deserialize)]` on `{V}`; `RedisCacheLayer::with_codec` takes another"
 )]
 pub trait Codec<V>: Send + Sync + 'static {
-    /// The bytes of `value`.
+    /// The bytes of `value`, or an error if they would decode to another value.
     fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError>;
 
     /// The value of `bytes`, which an older or newer build may have written.
@@ -50,19 +56,35 @@ pub trait Codec<V>: Send + Sync + 'static {
 
 /// The default codec. It stores the names of fields and variants, so a changed type is never misread.
 ///
-/// Like JSON it has one null, so `Some(None)` and `Some(serde_json::Value::Null)` come back as `None`.
+/// It reads each value back as it encodes it, and refuses one whose `Serialize` then writes anything else: a
+/// `Some(None)`, which MessagePack cannot tell from `None`, or a variant of an `untagged` enum that an earlier one hides.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 
-impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
-    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+impl MessagePack {
+    pub(super) fn write(value: &impl Serialize) -> Result<Vec<u8>, BoxError> {
         let mut bytes = Vec::with_capacity(128);
         // Inside `flatten` and tagged enums, serde reads UUIDs and addresses only in their human-readable form.
         value.serialize(&mut rmp_serde::Serializer::new(&mut bytes).with_struct_map().with_human_readable())?;
         Ok(bytes)
     }
+}
+
+impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
+    fn encode(&self, value: &V) -> Result<Vec<u8>, BoxError> {
+        let bytes = Self::write(value)?;
+        let read: V = self.decode(&bytes)?;
+        if digest(&read)? == digest(value)? { Ok(bytes) } else { Err("it would come back as another value".into()) }
+    }
 
     fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
         Ok(V::deserialize(&mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable())?)
     }
+}
+
+/// Stands in for `Eq`, which values need not have. It ignores order, which a hash table does not keep.
+fn digest(value: &impl Serialize) -> Result<u64, fmt::Error> {
+    let (hasher, mut sum) = (FixedState::default(), 0u64);
+    tokens::for_each(value, Form::Readable, |token, bytes| sum = sum.wrapping_add(hasher.hash_one((token, bytes))))?;
+    Ok(sum)
 }

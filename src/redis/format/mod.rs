@@ -4,7 +4,8 @@ mod codec;
 mod header;
 mod key;
 mod payload;
-mod untagged;
+mod replay;
+mod tokens;
 
 pub use self::codec::{Codec, MessagePack};
 pub(super) use self::header::{Claim, Content, HEADER_LEN, Header, Kind, OWNER_LEN};

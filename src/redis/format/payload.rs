@@ -26,7 +26,7 @@ impl<V: 'static> Packer<V> {
         match caught(|| self.codec.encode(value)) {
             Ok(Ok(encoded)) if encoded.len() <= self.max_size => Ok(encoded),
             Ok(Ok(_)) => Err("the value is larger than max_value_size"),
-            _ => Err("the codec could not encode the value"),
+            _ => Err("the codec cannot encode the value so that it comes back the same"),
         }
     }
 

@@ -5,11 +5,13 @@ mod server;
 
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tower::Layer;
 use tower_levee::redis::{RedisCacheLayer, RedisStore};
 use tower_levee::testing::Origin;
-use tower_levee::{Cached, Keyspace, Levee, LocalHotCacheLayer, Source};
+use tower_levee::{Cached, Key, Keyspace, Levee, LocalHotCacheLayer, Source};
 
 pub use self::proxy::Proxy;
 pub use self::server::Server;
@@ -18,6 +20,7 @@ pub const MINUTE: Duration = Duration::from_secs(60);
 /// For tests that are not about the budget: a loaded machine must not look like a sick Redis.
 pub const GENEROUS: Duration = Duration::from_secs(5);
 pub const STREAM: &str = "{levee}:items";
+pub const SPECIFICATION: &str = include_str!("../../../docs/stored-format.md");
 
 pub type Db = Origin<u64, String>;
 pub type Tier = RedisCacheLayer<u64, String>;
@@ -33,6 +36,19 @@ pub fn db() -> Db {
 
 pub fn store(url: String) -> RedisStore {
     RedisStore::open(url).unwrap().budget(GENEROUS)
+}
+
+/// Redis over an origin in which every key holds `value`.
+pub fn levee<K, V>(store: &RedisStore, value: V) -> Levee<K, V>
+where
+    K: Key + Serialize + DeserializeOwned,
+    V: Clone + Send + Sync + Serialize + DeserializeOwned + 'static,
+{
+    let items = Keyspace::new("items");
+    Levee::new(
+        &items,
+        RedisCacheLayer::new(&items, store, MINUTE * 10).lease(MINUTE).layer(Origin::new(move |_| Some(value.clone()))),
+    )
 }
 
 #[track_caller]
