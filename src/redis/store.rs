@@ -2,12 +2,12 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
+use redis::IntoConnectionInfo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::StoreError;
-use super::client::{self, Deployment, Sentinels};
+use super::client::{self, Deployment, Sentinels, server, servers};
 use super::invalidation::{self, Hub, Link};
 use crate::breaker::CircuitState;
 use crate::{Error, Key, Keyspace};
@@ -242,24 +242,4 @@ impl fmt::Debug for RedisStore {
             .field("budget", &self.client.budget)
             .finish_non_exhaustive()
     }
-}
-
-/// Errors leave the URL out, as it may hold a password.
-fn server(url: &str) -> Result<ConnectionInfo, StoreError> {
-    const FORM: &str = "the form is redis://[user:password@]host[:port][/database], rediss://… or unix:///path, \
-        with any of @ : / ? # % in the password percent-encoded";
-    let invalid = |cause: &dyn fmt::Display| StoreError::new(format_args!("invalid Redis URL: {cause}; {FORM}"));
-    let server = url.trim().into_connection_info().map_err(|error| invalid(&error))?;
-    if matches!(server.addr(), ConnectionAddr::TcpTls { insecure: true, .. }) {
-        return Err(StoreError::new(
-            "#insecure is not supported: give the server's certificate authority to tls_roots",
-        ));
-    }
-    let login = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);
-    Ok(server.set_redis_settings(login))
-}
-
-fn servers(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<ConnectionInfo>, StoreError> {
-    let servers = urls.into_iter().map(|url| server(url.as_ref())).collect::<Result<Vec<_>, _>>()?;
-    if servers.is_empty() { Err(StoreError::new("at least one Redis URL is needed")) } else { Ok(servers) }
 }

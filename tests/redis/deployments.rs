@@ -120,9 +120,14 @@ async fn a_sentinel_failover_is_followed_and_loses_no_invalidation() {
 
 const SLOTS: [(u16, u16); 3] = [(0, 5_460), (5_461, 10_922), (10_923, 16_383)];
 
-/// Three primaries, and then `replicas` of the first.
 async fn cluster(replicas: usize) -> Vec<Server> {
-    let settings = "cluster-enabled yes\ncluster-node-timeout 2000\ncluster-require-full-coverage no";
+    cluster_with(replicas, "").await
+}
+
+/// Three primaries, and then `replicas` of the first.
+async fn cluster_with(replicas: usize, setting: &str) -> Vec<Server> {
+    let settings =
+        format!("cluster-enabled yes\ncluster-node-timeout 2000\ncluster-require-full-coverage no\n{setting}");
     let buses: Vec<_> = (0..3 + replicas).map(|_| Server::free_port()).collect();
     let nodes: Vec<_> = buses.iter().map(|bus| Server::with(&format!("{settings}\ncluster-port {bus}\n"))).collect();
     for (epoch, (node, (first, last))) in (1..).zip(nodes.iter().zip(SLOTS)) {
@@ -209,6 +214,32 @@ async fn a_slot_is_followed_while_it_moves() {
 }
 
 #[tokio::test]
+async fn a_clear_reaches_a_key_that_is_on_its_way_to_a_new_shard() {
+    let (nodes, db) = (cluster(0).await, db());
+    let (from, to) = (&nodes[0], &nodes[2]);
+    // Like a shard that has just been added, it has no slots.
+    let (first, last) = SLOTS[2];
+    nodes.iter().for_each(|node| node.run(&format!("CLUSTER DELSLOTSRANGE {first} {last}")));
+    nodes[1].run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+    until(async || from.run::<String>("CLUSTER NODES").contains(&format!("{}-{last}", SLOTS[1].0))).await;
+    let (a, key) = (Instance::new(clustered(&nodes[..1]), &db).await, key_on(&nodes, 0));
+    let slot = slot(from, key);
+    a.get(key).await;
+    to.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", id(from)));
+    from.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", id(to)));
+    from.run::<()>(&format!("MIGRATE 127.0.0.1 {} items:{key} 0 5000", to.port));
+
+    db.insert(key, "v2".into());
+    let _ = a.items.clear().await;
+    assert_eq!(a.get(key).await, "v2");
+    for node in [to, from, &nodes[1]] {
+        node.run::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", id(to)));
+    }
+    a.stored(key).await;
+    assert_eq!(a.get(key).await, "v2");
+}
+
+#[tokio::test]
 async fn a_sick_shard_stalls_no_other_and_its_replica_takes_over() {
     let (mut nodes, db) = (cluster(1).await, db());
     let a = Instance::new(clustered(slice::from_ref(&nodes[0])).budget(ms(500)), &db).await;
@@ -233,9 +264,20 @@ async fn a_sick_shard_stalls_no_other_and_its_replica_takes_over() {
 
 #[tokio::test]
 async fn a_shard_that_is_restored_from_a_snapshot_serves_nothing_that_was_invalidated() {
-    let (mut nodes, db) = (cluster(0).await, db());
+    restore_a_shard("").await;
+}
+
+#[tokio::test]
+async fn a_shard_that_may_not_be_asked_whether_it_restarted_is_taken_to_have() {
+    restore_a_shard("user app on >secret ~* +@all -info").await;
+}
+
+async fn restore_a_shard(user: &str) {
+    let (mut nodes, db) = (cluster_with(0, user).await, db());
+    let login = if user.is_empty() { "//" } else { "//app:secret@" };
+    let store = RedisStore::cluster([nodes[0].url().replace("//", login)]).unwrap().budget(GENEROUS);
     let shard = nodes.iter().position(|node| node.try_run::<()>(&format!("EXISTS {STREAM}")).is_err()).unwrap();
-    let (a, key) = (Instance::new(clustered(&nodes), &db).await, key_on(&nodes, shard));
+    let (a, key) = (Instance::new(store, &db).await, key_on(&nodes, shard));
     a.get(key).await;
     nodes[shard].run::<()>("SAVE");
     db.insert(key, "v2".into());

@@ -14,7 +14,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::Context;
-use super::connection::{Connection, host_of, moved, parse};
+use super::address::{host_of, moved};
+use super::connection::{Connection, parse};
 use super::node::{Locator, Node};
 use super::request::Op;
 use crate::breaker::CircuitState;
@@ -106,6 +107,19 @@ impl Cluster {
     pub(super) async fn primaries(&self) -> Result<(Vec<Arc<Node>>, u64), StoreError> {
         let version = self.refresh().await?.version;
         Ok((self.nodes.lock().values().cloned().collect(), version))
+    }
+
+    /// Only the two ends of a migration know of it, and the slots show nothing until it is over.
+    pub(super) async fn is_migrating(&self) -> Result<bool, StoreError> {
+        let primaries: Vec<_> = self.nodes.lock().values().cloned().collect();
+        for primary in primaries {
+            match primary.dial().await?.ask::<String>(cmd("CLUSTER").arg("NODES")).await {
+                Ok(nodes) if nodes.contains("->-") => return Ok(true),
+                Err(cause) if !cause.is_refusal() => return Err(cause),
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn states(&self) -> Vec<CircuitState> {

@@ -123,22 +123,6 @@ pub(in crate::redis) fn parse<T: FromRedisValue>(reply: Value) -> Result<T, Stor
     }
 }
 
-/// `server`'s login and TLS mode, at another address.
-pub(super) fn moved(server: &ConnectionInfo, host: String, port: u16) -> ConnectionInfo {
-    server.clone().set_addr(match server.addr() {
-        ConnectionAddr::TcpTls { .. } => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-        _ => ConnectionAddr::Tcp(host, port),
-    })
-}
-
-/// The host, or nothing for a Unix socket.
-pub(super) fn host_of(address: &ConnectionAddr) -> &str {
-    match address {
-        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
-        _ => "",
-    }
-}
-
 async fn tcp(host: &str, port: u16) -> Result<TcpStream, StoreError> {
     let socket = TcpStream::connect((host, port)).await.map_err(StoreError::new)?;
     socket.set_nodelay(true).map_err(StoreError::new)?;

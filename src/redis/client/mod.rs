@@ -3,6 +3,8 @@
 //! The redis crate speaks the protocol. Routing, deadlines and reconnecting are done here, because
 //! its own clients queue without bound, wait outside their timeouts and stay on a demoted primary.
 
+mod address;
+mod attendant;
 mod batch;
 mod clock;
 mod cluster;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 use redis::ConnectionInfo;
 
+pub(super) use self::address::{server, servers};
 pub(super) use self::clock::RedisClock;
 use self::cluster::Cluster;
 pub(super) use self::connection::{Connection, parse};
@@ -177,6 +180,14 @@ impl Client {
         match &self.topology {
             Topology::One(node) => Ok((vec![node.clone()], 0)),
             Topology::Cluster(cluster) => cluster.primaries().await,
+        }
+    }
+
+    /// Whether a slot is moving, or has moved since [`primaries`](Self::primaries) gave `version`.
+    pub(super) async fn has_resharded_since(&self, version: u64) -> Result<bool, StoreError> {
+        match &self.topology {
+            Topology::One(_) => Ok(false),
+            Topology::Cluster(cluster) => Ok(cluster.is_migrating().await? || cluster.primaries().await?.1 != version),
         }
     }
 

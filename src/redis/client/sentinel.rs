@@ -8,7 +8,8 @@ use futures::future::select_ok;
 use redis::{ConnectionAddr, ConnectionInfo, cmd};
 
 use super::Context;
-use super::connection::{Connection, host_of, moved};
+use super::address::{host_of, moved};
+use super::connection::Connection;
 use crate::redis::StoreError;
 
 /// A demoted primary goes on taking writes for seconds, so only asking notices a failover in time.

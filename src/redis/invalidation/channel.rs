@@ -63,7 +63,7 @@ impl Channel {
             position: Mutex::default(),
             doubts: AtomicU64::new(0),
             doubts_settled: AtomicU64::new(0),
-            current_until: AtomicTime::new(Time::now() - Duration::MAX),
+            current_until: AtomicTime::new(Time::LONG_AGO),
             clock: Clock::default(),
             sent: Counter::new("levee_redis_invalidations_sent_total", &labels),
             received: Counter::new("levee_redis_invalidations_received_total", &labels),
@@ -93,7 +93,7 @@ impl Channel {
     }
 
     pub(super) fn set_current(&self, until: Option<Time>) {
-        self.current_until.set(until.unwrap_or(self.clock.now() - Duration::MAX));
+        self.current_until.set(until.unwrap_or(Time::LONG_AGO));
     }
 
     pub(super) fn forget(&self, event: &Event) {

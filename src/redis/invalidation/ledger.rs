@@ -36,6 +36,8 @@ pub(super) struct Ledger {
     keys: HashMap<Bytes, Unconfirmed>,
     /// The sequence number of the latest clear, until it is confirmed.
     clear: Option<u64>,
+    /// Whether that clear is more than a resend.
+    clear_is_new: bool,
     clear_reports: Vec<Report>,
     first_attempts: VecDeque<(Notice, Report)>,
     retries: VecDeque<Bytes>,
@@ -89,7 +91,6 @@ impl Ledger {
                 self.clear_reports.retain(|report| !report.is_closed());
                 self.clear_reports.push(report);
                 self.want_clear();
-                self.remember(Event::Clear, Time::now());
             }
         }
         if self.weight > MAX_WEIGHT {
@@ -103,8 +104,8 @@ impl Ledger {
     }
 
     pub(super) fn want_clear(&mut self) {
-        self.sequence += 1;
-        self.clear = Some(self.sequence);
+        self.clear_is_new = true;
+        self.retry_clear();
     }
 
     pub(super) fn schedule_echo(&mut self, event: Event, due: Time) {
@@ -130,7 +131,7 @@ impl Ledger {
         for (_, event) in self.recent.clone() {
             match event {
                 Event::Key(notice) => self.retry(&notice),
-                Event::Clear => self.want_clear(),
+                Event::Clear => self.retry_clear(),
             }
         }
     }
@@ -166,7 +167,9 @@ impl Ledger {
     }
 
     pub(super) fn cleared(&mut self, sequence: u64) {
-        self.clear.take_if(|latest| *latest == sequence);
+        if self.clear.take_if(|latest| *latest == sequence).is_some() && mem::take(&mut self.clear_is_new) {
+            self.remember(Event::Clear, Time::now());
+        }
     }
 
     /// Redis may be read for the key again, though the others have not been told yet.
@@ -208,6 +211,11 @@ impl Ledger {
         if !mem::replace(&mut self.insert(notice, Mark::Lasting).in_retries, true) {
             self.retries.push_back(notice.key.clone());
         }
+    }
+
+    fn retry_clear(&mut self) {
+        self.sequence += 1;
+        self.clear = Some(self.sequence);
     }
 
     /// `None` if the key has been invalidated again since, or is confirmed.
@@ -257,6 +265,19 @@ mod tests {
         ledger.settle(&second, true, Time::now());
         assert!(ledger.is_empty());
         assert_eq!(ledger.weight, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_clear_is_resent_for_a_minute_after_it_was_confirmed() {
+        let mut ledger = Ledger::default();
+        ledger.push(Event::Clear, oneshot::channel().0);
+        for (wait, is_resent) in [(RECENT * 2, true), (RECENT / 2, true), (RECENT * 3 / 4, false)] {
+            tokio::time::advance(wait).await;
+            let (sequence, _) = ledger.take_clear().unwrap();
+            ledger.cleared(sequence);
+            ledger.resend_recent(Time::now());
+            assert_eq!(!ledger.is_empty(), is_resent);
+        }
     }
 
     #[test]

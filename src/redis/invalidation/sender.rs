@@ -139,8 +139,8 @@ impl Sender<'_> {
                 }
             }
         }
-        if client.primaries().await?.1 != slots {
-            return Err(StoreError::new("slots moved during the scan"));
+        if client.has_resharded_since(slots).await? {
+            return Err(StoreError::new("the scan may have missed keys that were moving between shards"));
         }
         self.publish(&Event::Clear, Gate::Connected, client.context.patience()).await.map(drop)
     }
