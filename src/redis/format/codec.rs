@@ -56,8 +56,8 @@ pub trait Codec<V>: Send + Sync + 'static {
 
 /// The default codec. It stores the names of fields and variants, so a changed type is never misread.
 ///
-/// It reads each value back as it encodes it, and refuses one whose `Serialize` then writes anything else: a
-/// `Some(None)`, which MessagePack cannot tell from `None`, or a variant of an `untagged` enum that an earlier one hides.
+/// It reads each value back as it encodes it, and refuses one whose `Serialize` then writes anything else:
+/// a `Some(None)`, which MessagePack cannot tell from `None`, or an `untagged` variant that an earlier one hides.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct MessagePack;
 

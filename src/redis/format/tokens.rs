@@ -90,7 +90,8 @@ impl<F: FnMut(Token, &[u8])> Tokenizer<F> {
 
 macro_rules! scalars {
     ($value:ident: $($($method:ident($type:ty))+ => $token:expr;)*) => {
-        $($(fn $method(self, $value: $type) -> fmt::Result {
+        $($(#[allow(clippy::useless_conversion, reason = "for the widest type")]
+        fn $method(self, $value: $type) -> fmt::Result {
             self.last($token, &[])
         })+)*
     };
