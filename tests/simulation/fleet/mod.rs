@@ -3,20 +3,20 @@
 //! A seed fixes the stack and the script. The timing is real, so a replay may differ.
 
 mod instance;
+mod patience;
 mod promises;
 mod proxy;
 #[allow(dead_code, reason = "the Redis tests use the rest")]
 #[path = "../../redis/support/server.rs"]
 mod server;
 
-use std::time::Duration;
-
 use futures::future::{BoxFuture, join_all};
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use self::instance::{INSTANCES, Instance, Plan, Witness};
+use self::patience::{PATIENCE, Patience};
 use self::promises::WITNESS;
 use self::proxy::{Condition, Proxy};
 use self::server::Server;
@@ -26,7 +26,6 @@ use crate::promises::{Verdict, ensure};
 use crate::seeds::Dice;
 
 const STEPS: usize = 400;
-const PATIENCE: Duration = Duration::from_secs(40);
 
 /// Gives a report if a promise is broken.
 pub fn run(seed: u64) -> Verdict {
@@ -51,8 +50,8 @@ async fn live(plan: &Plan, mut dice: Dice, recorder: &Recorder) -> Verdict {
     let server = Server::with("stream-node-max-entries 2");
     let proxies: Vec<_> = (0..INSTANCES).map(|_| Proxy::start(&server)).collect();
     let instances = (0..INSTANCES).map(|number| Instance::start(number, plan, &proxies[number], &database)).collect();
-    let witness = Witness::start(&server);
-    let mut fleet = Fleet { plan, dice, database, server, proxies, instances, witness, callers: Vec::new() };
+    let (witness, patience) = (Witness::start(&server), Patience::new(&server));
+    let mut fleet = Fleet { plan, dice, database, server, proxies, instances, witness, patience, callers: Vec::new() };
     fleet.await_streams().await?;
     if plan.healthy {
         fleet.stampede().await?;
@@ -64,12 +63,12 @@ async fn live(plan: &Plan, mut dice: Dice, recorder: &Recorder) -> Verdict {
 
     // Redis stays up, so that no task ends only because its connection did.
     drop((fleet.instances, fleet.witness));
-    eventually(async || {
+    let tasks_have_ended = async || {
         let tasks = Handle::current().metrics().num_alive_tasks();
         ensure!(tasks == 0, "nothing hangs or leaks: {tasks} tasks outlive the last handle");
         Ok(())
-    })
-    .await
+    };
+    fleet.patience.eventually(tasks_have_ended).await
 }
 
 struct Fleet<'a> {
@@ -80,6 +79,7 @@ struct Fleet<'a> {
     proxies: Vec<Proxy>,
     instances: Vec<Instance>,
     witness: Witness,
+    patience: Patience,
     callers: Vec<JoinHandle<usize>>,
 }
 
@@ -140,16 +140,17 @@ impl Fleet<'_> {
     }
 
     async fn await_streams(&self) -> Verdict {
-        eventually(async || {
-            for Instance { store, .. } in &self.instances {
+        for Instance { store, .. } in &self.instances {
+            let has_recovered = async || {
                 store.ping().await.map_err(|error| format!("nothing hangs or leaks: no reconnect: {error}"))?;
                 let stats = store.stats();
                 let is_well = stats.stream_is_current && stats.unconfirmed_invalidations == 0;
                 ensure!(is_well, "nothing hangs or leaks: a store does not recover: {stats:?}");
-            }
-            Ok(())
-        })
-        .await
+                Ok(())
+            };
+            self.patience.eventually(has_recovered).await?;
+        }
+        Ok(())
     }
 
     /// With Redis healthy, the misses of all instances make one load.
@@ -173,26 +174,14 @@ impl Fleet<'_> {
         ensure!(!panicked, "nothing hangs or leaks: a panic reached a caller");
         self.await_streams().await?;
         for (instance, key) in (0..INSTANCES).flat_map(|instance| (0..KEYS).map(move |key| (instance, key))) {
-            eventually(async || {
+            let has_converged = async || {
                 let read = self.read(instance, key).await;
                 let exists = self.database.exists(key);
                 let history = self.database.recorder.lock();
                 promises::has_converged(self.plan, &history, &history.reads[read], exists)
-            })
-            .await?;
+            };
+            self.patience.eventually(has_converged).await?;
         }
         Ok(())
-    }
-}
-
-async fn eventually(check: impl AsyncFn() -> Verdict) -> Verdict {
-    let deadline = Instant::now() + PATIENCE;
-    let mut pause = Duration::from_millis(10);
-    loop {
-        match check().await {
-            Err(_) if Instant::now() < deadline => sleep(pause).await,
-            verdict => return verdict,
-        }
-        pause = Duration::from_secs(1).min(pause * 2);
     }
 }
