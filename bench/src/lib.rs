@@ -122,6 +122,17 @@ pub fn now<F: Future>(future: F) -> F::Output {
     }
 }
 
+/// The output of a future that may have to wait for the other thread, for a moment.
+#[inline(always)]
+pub fn wait<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return output;
+        }
+    }
+}
+
 /// Reads one list of keys on this thread and any second on another, and gives the mean nanoseconds per read.
 pub fn on_threads<K: Sync, T>(reads: &[Vec<K>], read: impl FnMut(&K) -> T + Clone + Send) -> impl FnMut() -> f64 {
     // It lives on between rounds, as a server's workers do.

@@ -8,13 +8,17 @@ use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
 use pingora_memory_cache::MemoryCache;
-use tokio::runtime::Handle;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use tokio::runtime::{Handle, Runtime};
+use tokio::task::yield_now;
+use tower_levee::future::Get;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_levee::{
     BloomGuardLayer, CircuitBreakerLayer, Key, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer,
     SingleflightLayer, lookup_fn,
 };
-use tower_levee_bench::{Race, nanos_each, now, on_threads, runtime, selected, zipf};
+use tower_levee_bench::{Race, nanos_each, now, on_threads, runtime, selected, wait, zipf};
 
 const TTL: Duration = Duration::from_secs(3_600);
 const READS: usize = 1_000_000;
@@ -53,8 +57,7 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
     let full_stack = Levee::new(&keyspace, full_stack);
     let quick = quick_cache::sync::Cache::<K, (Arc<Value>, Instant)>::new(2 * entries);
     let pingora = MemoryCache::<K, Arc<Value>>::new(2 * entries);
-    let moka = moka::sync::Cache::builder().max_capacity(2 * entries as u64).time_to_live(TTL);
-    let moka = moka.build_with_hasher(RandomState::default());
+    let moka = moka_sync(2 * entries as u64);
     // One cache at a time, so that none is scattered among the others in memory.
     keys().for_each(|key| drop(now(levee.get(key))));
     keys().for_each(|key| quick.insert(key, (Arc::new(VALUE), Instant::now() + TTL)));
@@ -79,30 +82,90 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
     assert_eq!(local.stats().misses, entries as u64, "every timed read was a hit");
 }
 
-/// Every key is new. With `reads` above one, each is then read again, so that it competes for a place.
-fn misses(state: &str, capacity: u64, reads: usize) {
-    let filled = if capacity < MISSES { 2 * capacity } else { 0 };
-    let timed = |load: &mut dyn FnMut(u64)| {
-        let mut load = |key| (0..reads).for_each(|_| load(key));
-        (MISSES..MISSES + filled).for_each(&mut load);
-        nanos_each(MISSES as usize, || (0..MISSES).for_each(load))
-    };
-    let load = || Ok::<_, Infallible>(Arc::new(VALUE));
-    Race::new(format!("miss, load and insert, {state}"), "ns")
+fn cache(capacity: u64) -> LocalHotCacheLayer<u64, Value> {
+    LocalHotCacheLayer::new(&Keyspace::new("bench"), TTL).capacity(capacity)
+}
+
+fn moka_sync<K: Key>(capacity: u64) -> moka::sync::Cache<K, Arc<Value>, RandomState> {
+    moka::sync::Cache::builder().max_capacity(capacity).time_to_live(TTL).build_with_hasher(RandomState::default())
+}
+
+fn moka_future(capacity: u64) -> moka::future::Cache<u64, Arc<Value>, RandomState> {
+    moka::future::Cache::builder().max_capacity(capacity).time_to_live(TTL).build_with_hasher(RandomState::default())
+}
+
+fn load() -> Result<Arc<Value>, Infallible> {
+    Ok(Arc::new(VALUE))
+}
+
+/// Times `reads`, one list for each thread, in a new cache that has seen `earlier`.
+fn read_through(job: String, capacity: u64, earlier: &[u64], reads: &[Vec<u64>]) {
+    fn timed<T>(earlier: &[u64], reads: &[Vec<u64>], mut read: impl FnMut(&u64) -> T + Clone + Send) -> f64 {
+        earlier.iter().for_each(|key| drop(read(key)));
+        on_threads(reads, read)()
+    }
+    let service = || cache(capacity).layer(lookup_fn(found::<u64>));
+    Race::new(job, "ns")
         .ours("Service::call", || {
-            let local = LocalHotCacheLayer::new(&Keyspace::<u64, Value>::new("bench"), TTL).capacity(capacity);
-            let mut service = local.layer(lookup_fn(found::<u64>));
-            timed(&mut |key| drop(black_box(now(service.call(key)).unwrap())))
+            let mut service = service();
+            timed(earlier, reads, move |&key| wait(service.call(key)))
+        })
+        .ours("Levee::get", || {
+            let levee = Levee::new(&Keyspace::new("bench"), service());
+            timed(earlier, reads, |&key| wait::<Get<u64, Value>>(levee.get(key)))
         })
         .peer("moka::future try_get_with", || {
-            let moka = moka::future::Cache::builder().max_capacity(capacity).time_to_live(TTL);
-            let moka = moka.build_with_hasher(RandomState::default());
-            timed(&mut |key| drop(black_box(now(moka.try_get_with(key, async { load() })))))
+            let moka = moka_future(capacity);
+            timed(earlier, reads, |&key| wait(moka.try_get_with(key, async { load() })))
         })
         .peer("moka::sync try_get_with", || {
-            let moka = moka::sync::Cache::builder().max_capacity(capacity).time_to_live(TTL);
-            let moka = moka.build_with_hasher(RandomState::default());
-            timed(&mut |key| drop(black_box(moka.try_get_with(key, load))))
+            let moka = moka_sync(capacity);
+            timed(earlier, reads, |&key| moka.try_get_with(key, load))
+        })
+        .run();
+}
+
+fn misses() {
+    let earlier: Vec<u64> = (u64::MAX - 20_000..u64::MAX).collect();
+    for threads in [1, 2] {
+        let job = |state| format!("miss, load and insert, {state}, {threads} thread(s)");
+        let new_keys = |times| -> Vec<Vec<u64>> {
+            let share = |thread| (0..MISSES).map(|at| thread * MISSES + at / times).collect();
+            (0..threads).map(share).collect()
+        };
+        read_through(job("room to spare"), 10 * MISSES, &[], &new_keys(1));
+        read_through(job("full cache"), 10_000, &earlier, &new_keys(1));
+        read_through(job("full cache, each key read 4 times"), 10_000, &earlier, &new_keys(4));
+        let popular: Vec<_> = (0..threads).map(|seed| zipf(100_000, 2 * MISSES as usize, seed)).collect();
+        read_through(job("full cache, Zipf over 10 times its keys"), 10_000, &zipf(100_000, 100_000, 9), &popular);
+    }
+}
+
+/// The origin makes its caller wait once, as a real one does. 64 tasks share one worker.
+fn misses_that_wait(runtime: &Runtime) {
+    fn timed<F: Future + Send>(runtime: &Runtime, read: impl Fn(u64) -> F + Clone + Send + 'static) -> f64 {
+        let task = |first| {
+            let read = read.clone();
+            runtime.spawn(async move {
+                for key in (first..MISSES).step_by(64) {
+                    black_box(read(key).await);
+                }
+            })
+        };
+        nanos_each(MISSES as usize, || drop(runtime.block_on(try_join_all((0..64).map(task))).unwrap()))
+    }
+    Race::new("miss, load and insert, full cache, an origin that waits", "ns")
+        .ours("Levee::get", || {
+            let origin = lookup_fn(|key: u64| yield_now().then(move |()| found(key)));
+            let levee = Levee::<u64, Value>::new(&Keyspace::new("bench"), cache(10_000).layer(origin));
+            timed(runtime, move |key| levee.get(key))
+        })
+        .peer("moka::future try_get_with", || {
+            let moka = Arc::new(moka_future(10_000));
+            timed(runtime, move |key| {
+                let moka = moka.clone();
+                async move { moka.try_get_with(key, yield_now().map(|()| load())).await }
+            })
         })
         .run();
 }
@@ -129,8 +192,7 @@ fn main() {
     for entries in [1_000, 1_000_000, 10_000_000] {
         hits("u64", entries, &["Zipf"], |n| n);
     }
-    misses("room to spare", 10 * MISSES, 1);
-    misses("full cache, each key read once", 10_000, 1);
-    misses("full cache, each key read 4 times", 10_000, 4);
+    misses();
+    misses_that_wait(&runtime);
     singleflight();
 }
