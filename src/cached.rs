@@ -7,11 +7,19 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use crate::Error;
 use crate::clock::Time;
+use crate::{Error, ErrorKind};
 
 /// What a load ends in.
 pub(crate) type Outcome<V> = Result<Cached<V>, Error>;
+
+/// Whether a load brought neither a value nor an absence.
+pub(crate) fn is_failure<V>(outcome: &Outcome<V>) -> bool {
+    match outcome {
+        Ok(value) => value.stamp().source == Source::Fallback,
+        Err(error) => error.kind() != ErrorKind::NotFound,
+    }
+}
 
 /// A shared value with its source, age and staleness.
 ///

@@ -1,15 +1,44 @@
 //! The one way in which a layer calls the service beneath it.
 
-use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
 
 use pin_project::pin_project;
 use tower::util::Oneshot;
 use tower::{BoxError, Service};
 
 use crate::Error;
+use crate::sync::Mutex;
+
+/// A service that threads share in order to clone it. It is never polled, and need not be `Sync`.
+pub(crate) struct Template<S>(Mutex<S>);
+
+impl<S> Template<S> {
+    pub(crate) fn new(service: S) -> Self {
+        Self(Mutex::new(service))
+    }
+
+    pub(crate) fn instance(&self) -> S
+    where
+        S: Clone,
+    {
+        self.0.lock().clone()
+    }
+}
+
+impl<S: Clone> Clone for Template<S> {
+    fn clone(&self) -> Self {
+        Self::new(self.instance())
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Template<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.lock().fmt(f)
+    }
+}
 
 /// Readies a service, calls that same instance, and turns its errors and panics into [`Error`].
 #[pin_project(project = Projection)]

@@ -4,7 +4,7 @@ use std::ops::{Add, Sub};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::time::Instant;
 
 use crate::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -12,15 +12,15 @@ use crate::sync::atomic::{AtomicI64, Ordering::Relaxed};
 static EPOCH: LazyLock<Epoch> = LazyLock::new(|| {
     let read = |_| {
         // The kernel's first, so that its readings err on the late side.
-        let epoch = Epoch { coarse: coarse::origin(), instant: std::time::Instant::now().into() };
-        (coarse::origin() - epoch.coarse, epoch)
+        let epoch = Epoch { kernel: kernel::now(), instant: std::time::Instant::now().into() };
+        (kernel::now() - epoch.kernel, epoch)
     };
     // The thread may be preempted between the two.
     (0..4).map(read).min_by_key(|(took, _)| *took).expect("four readings").1
 });
 
 struct Epoch {
-    coarse: i64,
+    kernel: i64,
     instant: Instant,
 }
 
@@ -40,6 +40,7 @@ impl Time {
     }
 
     /// The time from `earlier` to `self`, or zero.
+    #[inline]
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }
@@ -51,8 +52,9 @@ impl Time {
     }
 }
 
+/// Saturates, at 292 years.
 #[inline]
-fn nanos(duration: Duration) -> i64 {
+pub(crate) fn nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
@@ -109,48 +111,64 @@ impl AtomicTime {
 }
 
 /// Answers "is this deadline still ahead?" for less than a precise reading costs.
+///
+/// It reads the kernel's clocks directly once it knows that tokio's cannot be paused.
 #[derive(Debug, Default)]
 pub(crate) struct Clock {
-    /// What turns a coarse reading into a [`Time`], if it may be used. That is settled by the first
-    /// runtime seen: tokio can pause only a current-thread one.
-    coarse_epoch: OnceLock<Option<i64>>,
+    /// The kernel's reading at the epoch, or zero while its clocks may not be used.
+    kernel_epoch: std::sync::atomic::AtomicI64,
+    /// Settled by the first runtime seen.
+    settled: OnceLock<()>,
 }
 
 impl Clock {
     /// Exactly `Time::now() < deadline`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_before(&self, deadline: Time) -> bool {
-        if let Some(Some(epoch)) = self.coarse_epoch.get()
-            && coarse::latest().is_some_and(|latest| latest - epoch < deadline.0)
-        {
-            return true;
-        }
-        self.now() < deadline
+        let epoch = self.kernel_epoch.load(Relaxed);
+        (epoch != 0 && kernel::not_yet() - epoch < deadline.0) || self.now() < deadline
     }
 
-    /// [`now`](Self::now) for a quarter less, read straight from the kernel where tokio's clock cannot be
-    /// paused. It may run ahead by the instant between the epoch's two readings.
-    #[inline]
-    pub(crate) fn quick_now(&self) -> Time {
-        match self.coarse_epoch.get() {
-            Some(Some(epoch)) if cfg!(target_os = "linux") => Time(coarse::origin() - epoch),
-            _ => self.now(),
-        }
-    }
-
+    /// `Time::now()`, but it may run ahead by the instant between the epoch's two readings.
     pub(crate) fn now(&self) -> Time {
-        if self.coarse_epoch.get().is_none()
-            && let Ok(runtime) = Handle::try_current()
+        match self.kernel_epoch.load(Relaxed) {
+            0 => self.settle(),
+            epoch => Time(kernel::now() - epoch),
+        }
+    }
+
+    fn settle(&self) -> Time {
+        if self.settled.get().is_none()
+            && let Some(pausable) = tokio_can_pause()
         {
-            let pausable = runtime.runtime_flavor() == RuntimeFlavor::CurrentThread;
-            self.coarse_epoch.get_or_init(|| (!pausable).then_some(EPOCH.coarse));
+            self.settled.get_or_init(|| self.kernel_epoch.store(if pausable { 0 } else { EPOCH.kernel }, Relaxed));
         }
         Time::now()
     }
 }
 
+/// tokio can pause only a current-thread runtime, and only if it was built with its `test-util` feature.
+/// `None` if that depends on a runtime that is yet to come.
+fn tokio_can_pause() -> Option<bool> {
+    /// Its method is found only if the feature has not given the builder one of that name.
+    #[allow(dead_code)]
+    trait WithoutTestUtil {
+        fn start_paused(&mut self, _: bool) {}
+    }
+    impl WithoutTestUtil for Builder {}
+
+    fn gives_nothing<'a, T>(_: impl FnOnce(&'a mut Builder) -> T) -> bool {
+        size_of::<T>() == 0
+    }
+
+    if gives_nothing(|builder| builder.start_paused(false)) {
+        return Some(false);
+    }
+    Some(Handle::try_current().ok()?.runtime_flavor() == RuntimeFlavor::CurrentThread)
+}
+
 #[cfg(target_os = "linux")]
-mod coarse {
+mod kernel {
     use rustix::time::{ClockId, clock_gettime};
 
     /// The coarse clock trails the true one by a kernel tick, 10 ms at most. This allows for ten.
@@ -163,24 +181,23 @@ mod coarse {
     }
 
     #[inline]
-    pub(super) fn origin() -> i64 {
+    pub(super) fn now() -> i64 {
         read(ClockId::Monotonic)
     }
 
     /// A reading that the true time has not reached.
     #[inline]
-    pub(super) fn latest() -> Option<i64> {
-        Some(read(ClockId::MonotonicCoarse) + MAX_LAG)
+    pub(super) fn not_yet() -> i64 {
+        read(ClockId::MonotonicCoarse) + MAX_LAG
     }
 }
 
+/// An epoch of zero keeps [`Clock`] on tokio's.
 #[cfg(not(target_os = "linux"))]
-mod coarse {
-    pub(super) fn origin() -> i64 {
-        0
-    }
+mod kernel {
+    pub(super) use now as not_yet;
 
-    pub(super) fn latest() -> Option<i64> {
-        None
+    pub(super) fn now() -> i64 {
+        0
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cached::Stamp;
-use crate::clock::Time;
+use crate::clock::{Time, nanos};
 use crate::{Error, Source};
 
 const DEFAULT_NOT_FOUND_TTL: Duration = Duration::from_secs(5);
@@ -114,7 +114,7 @@ impl Freshness {
 
 /// Unlike `Duration::mul_f64`, it is quick and saturates.
 fn share(whole: Duration, fraction: f64) -> Duration {
-    Duration::from_nanos((whole.as_secs_f64() * fraction * 1e9) as u64)
+    Duration::from_nanos((nanos(whole) as f64 * fraction) as u64)
 }
 
 /// One deadline read twice from Redis can differ by this much, as the clock offset is resampled.

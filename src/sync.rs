@@ -2,10 +2,12 @@
 //! the order of threads at each use of one. `scripts/explore` builds that.
 
 #[cfg(not(all(test, levee_shuttle)))]
-pub(crate) use {parking_lot::Mutex, std::sync::atomic, tokio::spawn};
+pub(crate) use {
+    crossbeam_utils::sync::ShardedLock as ReadMostly, parking_lot::Mutex, std::sync::atomic, tokio::spawn,
+};
 
 #[cfg(all(test, levee_shuttle))]
-pub(crate) use self::interleavings::primitives::{Mutex, atomic, spawn};
+pub(crate) use self::interleavings::primitives::{Mutex, ReadMostly, atomic, spawn};
 
 #[cfg(all(test, levee_shuttle))]
 #[path = "../tests/interleavings/mod.rs"]

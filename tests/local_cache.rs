@@ -351,8 +351,8 @@ async fn churn_never_exceeds_the_capacity_and_frees_what_it_evicts() {
             }
             assert!(cache.stats().entries <= capacity && cache.stats().negative_entries <= capacity);
         }
-        // The index frees in batches.
-        assert!(Arc::strong_count(&token) <= capacity as usize + 70, "{} alive", Arc::strong_count(&token));
+        // Besides the values, the test and the origin's clones hold it.
+        assert!(Arc::strong_count(&token) <= capacity as usize + 4, "{} alive", Arc::strong_count(&token));
         drop((levee, cache));
         assert_eq!(Arc::strong_count(&token), 1);
     }
@@ -416,6 +416,27 @@ fn threads_that_share_a_hot_value_all_see_its_invalidation() {
         std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| runtime.block_on(read_often())))));
     }
     assert_eq!(f.origin.calls(), 3);
+}
+
+#[test]
+fn clones_on_any_thread_share_the_cache_and_leave_the_origin_alone() {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_time().build().unwrap();
+    let pool = Arc::new(());
+    let held = pool.clone();
+    let cache = LocalHotCacheLayer::new(&Keyspace::<u64, u64>::new("items"), 60 * SECOND);
+    let mut service = cache.layer(lookup_fn(async move |id: u64| {
+        drop(held);
+        Ok::<_, Error>(Some(id))
+    }));
+    for _ in 0..40 {
+        // Each service is a clone of a clone from another thread, which is then dropped.
+        service = std::thread::scope(|scope| scope.spawn(|| service.clone()).join().unwrap());
+        let clones = vec![service.clone(); 100];
+        assert!(Arc::strong_count(&pool) <= 3, "{} clones of the origin", Arc::strong_count(&pool) - 1);
+        clones.into_iter().for_each(|clone| assert_eq!(*runtime.block_on(clone.oneshot(7)).unwrap(), 7));
+    }
+    drop(service);
+    assert_eq!((cache.stats().loads, Arc::strong_count(&pool)), (1, 1));
 }
 
 #[test]

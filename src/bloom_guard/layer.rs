@@ -10,6 +10,7 @@ use tower_layer::Layer;
 use super::guard::Guard;
 use super::local::{LocalFilter, MAX_KEYS};
 use super::{Backing, BloomGuard};
+use crate::per_thread::Spread;
 use crate::{Error, Key, Keyspace};
 
 /// Refuses keys that cannot exist. See the [module](super) for an example.
@@ -159,7 +160,7 @@ impl<S, K: Key, V> Layer<S> for BloomGuardLayer<K, V> {
 
     fn layer(&self, inner: S) -> Self::Service {
         self.guard.scans.keep_running();
-        BloomGuard { inner, guard: self.guard.clone() }
+        BloomGuard { inner, guard: Spread::new(self.guard.clone()) }
     }
 }
 

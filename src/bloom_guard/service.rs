@@ -11,12 +11,13 @@ use tower::{BoxError, Service};
 use super::Lookup;
 use super::guard::Guard;
 use crate::call::Call;
+use crate::per_thread::Spread;
 use crate::{Error, Key};
 
 /// The service of [`BloomGuardLayer`](super::BloomGuardLayer).
 pub struct BloomGuard<S, K, V> {
     pub(super) inner: S,
-    pub(super) guard: Arc<Guard<K, V>>,
+    pub(super) guard: Spread<Arc<Guard<K, V>>>,
 }
 
 impl<S, Req, K, V> Service<Req> for BloomGuard<S, K, V>

@@ -7,10 +7,11 @@ use pin_project::pin_project;
 use tokio::time::{Sleep, sleep_until};
 use tower::{BoxError, Service};
 
-use super::layer::Handle;
+use super::layer::Defaults;
 use crate::call::Call;
 use crate::clock::Time;
 use crate::context::LoadContext;
+use crate::per_thread::Handle;
 use crate::{Cached, Error, ErrorKind};
 
 /// The future of [`Fallback`](super::Fallback).
@@ -20,14 +21,14 @@ pub struct ResponseFuture<S: Service<Req>, Req, K, V> {
     #[pin]
     call: Call<S, Req>,
     key: K,
-    defaults: Handle<K, V>,
+    defaults: Handle<Defaults<K, V>>,
     /// Only inside a load, whose own timeout would drop this future unanswered.
     timeout: Option<Pin<Box<Sleep>>>,
 }
 
 impl<S: Service<Req>, Req, K, V> ResponseFuture<S, Req, K, V> {
     #[inline]
-    pub(super) fn new(call: Call<S, Req>, key: K, defaults: Handle<K, V>) -> Self {
+    pub(super) fn new(call: Call<S, Req>, key: K, defaults: Handle<Defaults<K, V>>) -> Self {
         Self { call, key, defaults, timeout: None }
     }
 }

@@ -1,27 +1,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
-use thread_local::ThreadLocal;
 use tower_layer::Layer;
 
 use super::Fallback;
 use crate::cached::Outcome;
 use crate::call::caught;
-use crate::per_thread::own;
+use crate::per_thread::{Handle, Handles, Spread};
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Error, Key, Keyspace, Source};
 
 /// Answers a refusal or a failure with a default. See the [module](super) for an example.
-pub struct FallbackLayer<K, V>(Arc<Shared<K, V>>);
-
-struct Shared<K, V> {
-    defaults: Arc<Defaults<K, V>>,
-    by_thread: ThreadLocal<Handle<K, V>>,
-}
-
-/// Has a reference count for each thread, because every hit takes one.
-pub(super) type Handle<K, V> = Arc<CachePadded<Arc<Defaults<K, V>>>>;
+pub struct FallbackLayer<K, V>(Spread<Arc<Handles<Defaults<K, V>>>>);
 
 type Compute<K, V> = Box<dyn Fn(&K, &Error) -> V + Send + Sync>;
 
@@ -43,17 +33,17 @@ impl<K: Key, V: Send + Sync + 'static> FallbackLayer<K, V> {
     pub fn new(keyspace: &Keyspace<K, V>, default: impl Fn(&K, &Error) -> V + Send + Sync + 'static) -> Self {
         let fallbacks = Counter::new("levee_fallbacks_total", &Labels::keyspace(keyspace.name()));
         let defaults = Arc::new(Defaults { compute: Box::new(default), fallbacks });
-        Self(Arc::new(Shared { defaults, by_thread: ThreadLocal::new() }))
+        Self(Spread::new(Arc::new(Handles::new(defaults))))
     }
 
     /// A snapshot of the counts.
     pub fn stats(&self) -> FallbackStats {
-        FallbackStats { fallbacks: self.0.defaults.fallbacks.get() }
+        FallbackStats { fallbacks: self.handle().fallbacks.get() }
     }
 
     #[inline]
-    pub(super) fn handle(&self) -> Handle<K, V> {
-        own(&self.0.by_thread, || Arc::new(CachePadded::new(self.0.defaults.clone()))).clone()
+    pub(super) fn handle(&self) -> Handle<Defaults<K, V>> {
+        self.0.take()
     }
 }
 

@@ -22,7 +22,6 @@ pub(crate) struct Landing<'a, K, V> {
     pub(crate) outcome: Outcome<V>,
     /// False if the key was invalidated meanwhile: then nothing may be stored.
     pub(crate) attached: bool,
-    pub(crate) now: Time,
 }
 
 /// Stores what a load brought, and gives its callers' answer. It runs while no invalidation of the
@@ -42,7 +41,7 @@ pub(crate) struct Pilot<K: Key, V: Send + Sync + 'static> {
 
 impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     pub(super) fn new(flights: Arc<Flights<K, V>>, flight: Arc<Flight<K, V>>, leader: LoadContext) -> Self {
-        Self { started: flights.clock.quick_now(), flights, flight, leader, landed: false }
+        Self { started: flights.clock.now(), flights, flight, leader, landed: false }
     }
 
     /// Runs the load on its own task.
@@ -101,12 +100,10 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     /// or finds what it stored.
     fn land(&mut self, outcome: Outcome<V>, land: impl Land<K, V>) -> Outcome<V> {
         self.landed = true;
-        let now = self.flights.clock.quick_now();
-        self.flights.load_seconds.record(now.since(self.started));
+        self.flights.load_seconds.record(|| self.flights.clock.now().since(self.started));
         let mut gate = self.flights.keyspace.flights().gate_at(self.flight.hash);
         let attached = gate.unregister(&self.flight);
-        let outcome =
-            caught(|| land(Landing { key: &self.flight.key, outcome, attached, now })).and_then(|outcome| outcome);
+        let outcome = caught(|| land(Landing { key: &self.flight.key, outcome, attached })).and_then(|outcome| outcome);
         drop(gate);
         // Once it is unregistered, nobody else can get hold of it.
         if Arc::strong_count(&self.flight) > 1 {

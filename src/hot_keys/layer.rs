@@ -9,6 +9,7 @@ use tower_layer::Layer;
 use super::detector::Detector;
 use super::ranking::Threshold;
 use super::{ColdKeysLayer, HotKeys, Refresher};
+use crate::per_thread::Spread;
 use crate::{Key, Keyspace, Levee};
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
@@ -133,7 +134,7 @@ impl<S, K, V> Layer<S> for HotKeysLayer<K, V> {
     type Service = HotKeys<S, K>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        HotKeys { inner, detector: self.detector.clone() }
+        HotKeys { inner, detector: Spread::new(self.detector.clone()) }
     }
 }
 

@@ -10,13 +10,14 @@ use tower::{BoxError, Service};
 use super::detector::Detector;
 use crate::call::Call;
 use crate::context::LoadContext;
+use crate::per_thread::Spread;
 use crate::{Error, Key};
 
 /// The service of [`HotKeysLayer`](super::HotKeysLayer).
 #[derive(Clone)]
 pub struct HotKeys<S, K> {
     pub(super) inner: S,
-    pub(super) detector: Arc<Detector<K>>,
+    pub(super) detector: Spread<Arc<Detector<K>>>,
 }
 
 impl<S, Req, K> Service<Req> for HotKeys<S, K>

@@ -7,22 +7,23 @@ use std::task::{Context, Poll};
 use futures::future::{BoxFuture, JoinAll, join_all};
 use pin_project::pin_project;
 
-use super::lane::Handle;
+use super::lane::Stack;
 use crate::cached::Outcome;
 use crate::context::crowd::Crowd;
+use crate::per_thread::Handle;
 use crate::{Cached, Error, ErrorKind};
 
 /// The future of [`Levee::get`](super::Levee::get).
 #[pin_project]
 #[must_use = "futures do nothing unless polled"]
 pub struct Get<K, V> {
-    unstarted: Option<(Handle<K, V>, K)>,
+    unstarted: Option<(Handle<dyn Stack<K, V>>, K)>,
     waiting: Option<BoxFuture<'static, Outcome<V>>>,
 }
 
 impl<K, V> Get<K, V> {
     #[inline]
-    pub(super) fn new(stack: Handle<K, V>, key: K) -> Self {
+    pub(super) fn new(stack: Handle<dyn Stack<K, V>>, key: K) -> Self {
         Self { unstarted: Some((stack, key)), waiting: None }
     }
 }

@@ -17,9 +17,8 @@ use tower::{BoxError, Service};
 
 use super::Get;
 use crate::cached::Outcome;
-use crate::call::Call;
-use crate::per_thread::own;
-use crate::sync::Mutex;
+use crate::call::{Call, Template};
+use crate::per_thread::{Handles, own};
 use crate::{Cached, Error};
 
 type Waiting<V> = Option<BoxFuture<'static, Outcome<V>>>;
@@ -29,31 +28,24 @@ pub(crate) trait Stack<K, V>: Send + Sync {
     fn start(&self, key: K, cx: &mut Context<'_>, waiting: &mut Waiting<V>) -> Poll<Outcome<V>>;
 }
 
-/// Keeps a stack alive, through a reference count that belongs to one thread.
-pub(crate) type Handle<K, V> = Arc<CachePadded<Arc<dyn Stack<K, V>>>>;
-
-pub(crate) struct Lanes<K, V> {
-    stack: Arc<dyn Stack<K, V>>,
-    handles: ThreadLocal<Handle<K, V>>,
-}
+pub(crate) struct Lanes<K, V>(Handles<dyn Stack<K, V>>);
 
 impl<K: Send + 'static, V: 'static> Lanes<K, V> {
     pub(crate) fn new<S>(stack: S) -> Self
     where
         S: Service<K, Response: Into<Cached<V>>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
     {
-        let stack = Arc::new(Erased { original: Mutex::new(stack), lanes: ThreadLocal::new() });
-        Self { stack, handles: ThreadLocal::new() }
+        Self(Handles::new(Arc::new(Erased { original: Template::new(stack), lanes: ThreadLocal::new() })))
     }
 
     #[inline]
     pub(crate) fn get(&self, key: K) -> Get<K, V> {
-        Get::new(own(&self.handles, || Arc::new(CachePadded::new(self.stack.clone()))).clone(), key)
+        Get::new(self.0.take(), key)
     }
 }
 
 struct Erased<S: Service<K, Future: Send> + Send, K: Send> {
-    original: Mutex<S>,
+    original: Template<S>,
     lanes: ThreadLocal<CachePadded<RefCell<Lane<S, K>>>>,
 }
 
@@ -64,10 +56,10 @@ where
     V: 'static,
 {
     fn start(&self, key: K, cx: &mut Context<'_>, waiting: &mut Waiting<V>) -> Poll<Outcome<V>> {
-        let open = || Lane { stack: self.original.lock().clone(), call: Box::pin(idle()) };
+        let open = || Lane { stack: self.original.instance(), call: Box::pin(idle()) };
         let Ok(mut lane) = own(&self.lanes, || RefCell::new(open()).into()).try_borrow_mut() else {
             // The origin is calling its own stack.
-            let call = Call::lazy(self.original.lock().clone(), key);
+            let call = Call::lazy(self.original.instance(), key);
             return waiting.insert(Box::pin(call.ok_into())).as_mut().poll(cx);
         };
         let Lane { stack, call } = &mut *lane;

@@ -12,6 +12,7 @@ use tower::{BoxError, Service};
 
 pub use self::future::{Get, GetMany, GetOptional};
 pub(crate) use self::lane::Lanes;
+use crate::per_thread::Spread;
 use crate::{Cached, Error, Key, Keyspace};
 
 /// Any stack, type-erased: nameable, `Clone + Send + Sync`, and so fit to be an app's state.
@@ -38,7 +39,7 @@ use crate::{Cached, Error, Key, Keyspace};
 /// assert!(levee.get_optional(100).await?.is_none());
 /// # Ok(()) }
 /// ```
-pub struct Levee<K, V>(Arc<Shared<K, V>>);
+pub struct Levee<K, V>(Spread<Arc<Shared<K, V>>>);
 
 struct Shared<K, V> {
     keyspace: Keyspace<K, V>,
@@ -54,7 +55,7 @@ impl<K: Key, V: Send + Sync + 'static> Levee<K, V> {
         S::Error: Into<BoxError>,
         S::Future: Send,
     {
-        Self(Arc::new(Shared { keyspace: keyspace.clone(), lanes: Lanes::new(stack) }))
+        Self(Spread::new(Arc::new(Shared { keyspace: keyspace.clone(), lanes: Lanes::new(stack) })))
     }
 
     /// Reads `key` through the stack. An absent key is [`NotFound`](crate::ErrorKind::NotFound).

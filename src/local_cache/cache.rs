@@ -11,13 +11,13 @@ use futures::future::Either;
 use super::LocalHotCacheStats;
 use super::entry::Entry;
 use super::store::{Capacity, Store};
-use crate::cached::{Outcome, Stamp};
+use crate::cached::{Outcome, Stamp, is_failure};
 use crate::clock::{Clock, Time};
 use crate::flight::{Flights, Landing};
 use crate::freshness::Freshness;
 use crate::keyspace::Tier;
 use crate::telemetry::{Counter, Labels};
-use crate::{Cached, Error, ErrorKind, Key, Keyspace, Source};
+use crate::{Cached, Error, Key, Keyspace, Source};
 
 pub(super) struct Settings<K, V> {
     pub(super) freshness: Freshness,
@@ -63,36 +63,35 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// The answer to a read that starts no load.
     #[inline(always)]
     pub(super) fn hit(&self, key: &K) -> Option<Outcome<V>> {
-        self.store.look(key, |slot| {
-            let outcome =
-                if self.clock.is_before(slot.entry.plain_until) { slot.outcome() } else { self.aged_hit(&slot.entry)? };
-            self.store.used(key, slot, self.hits.increment());
-            Some(outcome)
-        })
+        self.store.hit(key, &self.clock, |entry| self.aged_hit(entry), || self.hits.increment())
     }
 
     #[cold]
     fn aged_hit(&self, entry: &Entry<V>) -> Option<Outcome<V>> {
+        if let Entry::Negative { error, until } = entry {
+            return self.clock.is_before(*until).then(|| Err(error.clone()));
+        }
         let reading = entry.read(&self.policy_for(entry), Time::now()).filter(|reading| !reading.refresh_due)?;
         Some(self.count_if_stale(reading.outcome))
     }
 
     /// Answers a read that may have to start a load, which `load` makes of its request.
     pub(super) fn read<Req: Borrow<K>, F, M>(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         request: Req,
         load: M,
-    ) -> impl Future<Output = Outcome<V>> + use<K, V, Req, F, M>
+    ) -> impl Future<Output = Outcome<V>>
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
         M: FnOnce(Req) -> F,
     {
         let (key, cache) = (request.borrow(), self.clone());
         let land = move |landing: Landing<'_, K, V>| cache.land(landing);
-        let look = || self.with_entry(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
+        let look = || self.store.look(key, |entry| entry.read(&self.policy_for(entry), self.clock.now()));
         let arrival = if let Some(reading) = look() {
             self.hits.increment();
-            if self.with_entry(key, |entry| entry.claim_refresh(&self.policy, Time::now()).then_some(())).is_some()
+            if reading.refresh_due
+                && self.store.change(key, |entry| Some(entry.claim_refresh(&self.policy, Time::now()))) == Some(true)
                 && let Some(pilot) = self.flights.board_refresh(key)
             {
                 pilot.fly_in_background(load(request), land);
@@ -107,17 +106,18 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     /// The one store path, for a miss, a refresh, an absence and a value from a lower tier.
-    fn land(&self, Landing { key, outcome, attached, now }: Landing<'_, K, V>) -> Outcome<V> {
+    fn land(&self, Landing { key, outcome, attached }: Landing<'_, K, V>) -> Outcome<V> {
+        let now = self.clock.now();
         match outcome {
             _ if !attached => outcome,
-            Ok(value) if value.stamp().source != Source::Fallback => Ok(self.keep_value(key, value, now)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(self.keep_absence(key, error, now)),
-            failure => self.survive(key, failure, now),
+            _ if is_failure(&outcome) => self.survive(key, outcome, now),
+            Ok(value) => Ok(self.keep_value(key, value, now)),
+            Err(absence) => Err(self.keep_absence(key, absence, now)),
         }
     }
 
     fn keep_value(&self, key: &K, value: Cached<V>, now: Time) -> Cached<V> {
-        let replaced = self.with_entry(key, |entry| Some(entry.outcome.as_ref().ok()?.stamp().fresh_until));
+        let replaced = self.store.look(key, |entry| Some(entry.value()?.stamp().fresh_until));
         let policy = self.flights.keyspace.freshness_of(&value, self.policy);
         let Some(life) = policy.life_of(value.stamp(), replaced, now) else {
             self.store.remove(key);
@@ -126,7 +126,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         let stamp = Stamp { fresh_until: life.fresh_until, ..*value.stamp() };
         let stored = value.restamp(|stored| *stored = Stamp { source: Source::Local, ..stamp });
         let value = stored.sharing(stamp);
-        let entry = Entry::new(Ok(stored), life.refresh_at);
+        let mut entry = Entry::new(stored, life.refresh_at);
         if stamp.stale {
             // The tier beneath could not load either.
             entry.back_off(&self.policy, now);
@@ -141,12 +141,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             return absence;
         };
         let absence = Error::not_found_until(until);
-        self.store.insert(key, Entry::new(Err(absence.clone()), until), until, now);
+        self.store.insert(key, Entry::Negative { error: absence.clone(), until }, until, now);
         absence
     }
 
     fn survive(&self, key: &K, failure: Outcome<V>, now: Time) -> Outcome<V> {
-        let stored = self.with_entry(key, |entry| {
+        let stored = self.store.change(key, |entry| {
             entry.last_resort(&self.policy_for(entry), now).inspect(|_| entry.back_off(&self.policy, now))
         });
         if let (None, Err(error)) = (&stored, &failure)
@@ -154,17 +154,13 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             && !self.failure_ttl.is_zero()
         {
             let until = now + self.failure_ttl;
-            self.store.insert(key, Entry::new(failure.clone(), until), until, now);
+            self.store.insert(key, Entry::Negative { error: error.clone(), until }, until, now);
         }
-        stored.unwrap_or(failure)
+        stored.map_or(failure, Ok)
     }
 
     fn policy_for(&self, entry: &Entry<V>) -> Freshness {
-        entry.outcome.as_ref().map_or(self.policy, |value| self.flights.keyspace.freshness_of(value, self.policy))
-    }
-
-    fn with_entry<T>(&self, key: &K, look: impl FnOnce(&Entry<V>) -> Option<T>) -> Option<T> {
-        self.store.look(key, |slot| look(&slot.entry))
+        entry.value().map_or(self.policy, |value| self.flights.keyspace.freshness_of(value, self.policy))
     }
 
     fn count_if_stale(&self, outcome: Outcome<V>) -> Outcome<V> {
@@ -199,6 +195,6 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
 
     #[cfg(feature = "http")]
     fn peek(&self, key: &K) -> Option<Box<dyn std::any::Any>> {
-        self.with_entry(key, |entry| Some(Box::new(entry.outcome.clone().ok()?) as Box<dyn std::any::Any>))
+        self.store.look(key, |entry| Some(Box::new(entry.value()?.clone()) as Box<dyn std::any::Any>))
     }
 }

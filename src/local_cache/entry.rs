@@ -1,22 +1,22 @@
 //! One stored answer, and what a read may do with it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use crate::cached::Outcome;
-use crate::clock::{AtomicTime, Time};
+use crate::clock::Time;
 use crate::freshness::{Freshness, Phase};
+use crate::{Cached, Error};
 
-/// What a hit reads comes first.
-#[repr(C)]
-pub(super) struct Entry<V> {
-    pub(super) outcome: Outcome<V>,
-    /// Until then a read has nothing to do but clone the outcome. Kept here, away from the value's
-    /// reference count, which other threads write to.
-    pub(super) plain_until: Time,
-    /// No read starts a load before this. A remembered error ends here.
-    reload_at: AtomicTime,
-    /// Whether the latest reload failed.
-    failing: AtomicBool,
+pub(super) enum Entry<V> {
+    Value {
+        value: Cached<V>,
+        /// No read starts a load before this.
+        reload_at: Time,
+        /// Whether the value is fresh until then. Known here, so that a hit need not wait for the value's memory.
+        stays_fresh: bool,
+        /// Whether the latest reload failed.
+        failing: bool,
+    },
+    /// An absence or a failure.
+    Negative { error: Error, until: Time },
 }
 
 /// An answer that needs no waiting.
@@ -26,40 +26,57 @@ pub(super) struct Reading<V> {
 }
 
 impl<V> Entry<V> {
-    pub(super) fn new(outcome: Outcome<V>, reload_at: Time) -> Self {
-        let plain_until = outcome.as_ref().map_or(reload_at, |value| value.stamp().fresh_until.min(reload_at));
-        Self { outcome, plain_until, reload_at: AtomicTime::new(reload_at), failing: AtomicBool::new(false) }
+    pub(super) fn new(value: Cached<V>, reload_at: Time) -> Self {
+        Self::Value { stays_fresh: reload_at <= value.stamp().fresh_until, value, reload_at, failing: false }
+    }
+
+    pub(super) fn value(&self) -> Option<&Cached<V>> {
+        match self {
+            Self::Value { value, .. } => Some(value),
+            Self::Negative { .. } => None,
+        }
     }
 
     /// `None` if the reader has to wait for a load.
     pub(super) fn read(&self, policy: &Freshness, now: Time) -> Option<Reading<V>> {
-        let due = self.reload_at.get() <= now;
-        let outcome = match &self.outcome {
-            Err(_) if due => return None,
-            Err(error) => Err(error.clone()),
-            Ok(value) => match policy.phase(value.stamp().fresh_until, now) {
-                Phase::LastResort if due || !self.failing.load(Relaxed) => return None,
-                _ => self.last_resort(policy, now)?,
-            },
-        };
-        Some(Reading { outcome, refresh_due: due })
+        match self {
+            Self::Negative { error, until } => {
+                (now < *until).then(|| Reading { outcome: Err(error.clone()), refresh_due: false })
+            }
+            Self::Value { value, reload_at, failing, .. } => {
+                let refresh_due = *reload_at <= now;
+                if policy.phase(value.stamp().fresh_until, now) == Phase::LastResort && (refresh_due || !failing) {
+                    return None;
+                }
+                Some(Reading { outcome: Ok(self.last_resort(policy, now)?), refresh_due })
+            }
+        }
     }
 
     /// The value, if any window still allows serving it.
-    pub(super) fn last_resort(&self, policy: &Freshness, now: Time) -> Option<Outcome<V>> {
-        let value = self.outcome.as_ref().ok()?;
+    pub(super) fn last_resort(&self, policy: &Freshness, now: Time) -> Option<Cached<V>> {
+        let value = self.value()?;
         let phase = policy.phase(value.stamp().fresh_until, now);
-        (phase != Phase::Dead).then(|| Ok(value.clone().restamp(|stamp| stamp.stale = phase != Phase::Fresh)))
+        (phase != Phase::Dead).then(|| value.clone().restamp(|stamp| stamp.stale = phase != Phase::Fresh))
     }
 
     /// Takes the turn to refresh, if it is due. The next comes after the backoff at the earliest.
-    pub(super) fn claim_refresh(&self, policy: &Freshness, now: Time) -> bool {
-        let reload_at = self.reload_at.get();
-        reload_at <= now && self.reload_at.replace(reload_at, now + policy.refresh_backoff)
+    pub(super) fn claim_refresh(&mut self, policy: &Freshness, now: Time) -> bool {
+        let due = matches!(self, Self::Value { reload_at, .. } if *reload_at <= now);
+        if due {
+            self.put_off_reload(now + policy.refresh_backoff, false);
+        }
+        due
     }
 
-    pub(super) fn back_off(&self, policy: &Freshness, now: Time) {
-        self.failing.store(true, Relaxed);
-        self.reload_at.set(now + policy.refresh_backoff);
+    pub(super) fn back_off(&mut self, policy: &Freshness, now: Time) {
+        self.put_off_reload(now + policy.refresh_backoff, true);
+    }
+
+    fn put_off_reload(&mut self, until: Time, failed: bool) {
+        if let Self::Value { value, reload_at, stays_fresh, failing } = self {
+            (*reload_at, *stays_fresh) = (until, until <= value.stamp().fresh_until);
+            *failing |= failed;
+        }
     }
 }

@@ -108,7 +108,7 @@ impl<S, K: Key, V: Send + Sync + 'static> Layer<S> for LocalHotCacheLayer<K, V> 
     type Service = LocalHotCache<S, K, V>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        LocalHotCache { inner, cache: self.cache().clone() }
+        LocalHotCache::new(inner, self.cache().clone())
     }
 }
 

@@ -1,6 +1,6 @@
 //! A read-through cache in this process's memory, on moka.
 //!
-//! A hit takes no lock and allocates nothing. Concurrent misses of a key share one load.
+//! A hit allocates nothing and never waits for another. Concurrent misses of a key share one load.
 //!
 //! ```
 //! use std::time::Duration;

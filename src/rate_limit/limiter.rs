@@ -54,7 +54,7 @@ impl Limiter {
     /// Lets a call start now, if it need not wait. It then holds a slot, if those are counted.
     #[inline]
     pub(super) fn pass(&self, class: Class) -> bool {
-        let now = self.clock.quick_now();
+        let now = self.clock.now();
         match class {
             Class::Live => self.pass_express(now) || self.express.is_closed() && self.pass_in_line(class, now),
             Class::Background => self.pass_in_line(class, now),

@@ -110,7 +110,7 @@ impl Histogram {
         Self(Metric::new(name, labels))
     }
 
-    pub(crate) fn record(&self, duration: Duration) {
-        self.0.handle(|name, labels| metrics::histogram!(name, labels)).record(duration);
+    pub(crate) fn record(&self, measure: impl FnOnce() -> Duration) {
+        self.0.handle(|name, labels| metrics::histogram!(name, labels)).record(measure());
     }
 }

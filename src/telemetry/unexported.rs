@@ -25,5 +25,5 @@ impl Nothing {
 
     pub(crate) fn set(&self, _value: f64) {}
 
-    pub(crate) fn record(&self, _duration: Duration) {}
+    pub(crate) fn record(&self, _measure: impl FnOnce() -> Duration) {}
 }

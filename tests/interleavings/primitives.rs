@@ -4,7 +4,7 @@ use std::sync::PoisonError;
 
 pub(crate) use shuttle::future::spawn;
 use shuttle::sync::MutexGuard;
-pub(crate) use shuttle::sync::atomic;
+pub(crate) use shuttle::sync::{RwLock as ReadMostly, atomic};
 
 /// Never poisoned, like parking_lot's.
 #[derive(Debug, Default)]

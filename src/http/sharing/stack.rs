@@ -14,11 +14,10 @@ use tower_layer::Layer;
 use super::leader::Delivery;
 use super::{Forward, Found, Keyed, Leader, Load, StoredResponse};
 use crate::cached::Outcome;
-use crate::call::Call;
+use crate::call::{Call, Template};
 use crate::flight::ResponseFuture;
 use crate::levee::Lanes;
 use crate::per_thread::own;
-use crate::sync::Mutex;
 use crate::{Cached, Error, Key, Keyspace};
 
 /// What the adapters take as their keyed stack. Every layer over [`Forward`] is one if it answers
@@ -87,9 +86,9 @@ where
     if TypeId::of::<S::Future>() != TypeId::of::<ResponseFuture<StoredResponse>>() {
         return None;
     }
-    let (original, by_thread) = (Mutex::new(stack), ThreadLocal::new());
+    let (original, by_thread) = (Template::new(stack), ThreadLocal::new());
     Some(Box::new(move |key| {
-        let stack = own(&by_thread, || CachePadded::new(RefCell::new(original.lock().clone())));
+        let stack = own(&by_thread, || CachePadded::new(RefCell::new(original.instance())));
         let Call::Called(mut future) = Call::now(&mut *stack.try_borrow_mut().ok()?, Keyed { key, leader: None })
         else {
             return None;

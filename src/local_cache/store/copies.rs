@@ -2,37 +2,29 @@
 //!
 //! Every hit bumps a reference count. Were it the same one, the threads would take turns at its cache line.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 use once_cell::race::OnceBox;
 
 use crate::Cached;
+use crate::per_thread::{Stripes, this_stripe};
 
-/// Threads share a handle only past this many.
-const STRIPES: u8 = 16;
 /// The most values of one cache that have them, which bounds the memory that they cost.
 const MAX_VALUES: usize = 4_096;
-
-#[inline]
-fn this_stripe() -> u8 {
-    static NEXT: AtomicU8 = AtomicU8::new(0);
-    thread_local!(static STRIPE: u8 = NEXT.fetch_add(1, Relaxed) % STRIPES);
-    STRIPE.with(|stripe| *stripe)
-}
 
 /// Each value with handles holds a clone, so the reference count is what has been spent.
 #[derive(Clone, Default)]
 pub(super) struct Budget(Arc<()>);
 
-pub(super) struct Copies<V>(OnceBox<Stripes<V>>);
+pub(super) struct Copies<V>(OnceBox<Handles<V>>);
 
 /// The stripe of the thread that last sampled a value, plus one.
 #[derive(Default)]
 pub(super) struct Sampler(AtomicU8);
 
-struct Stripes<V> {
-    handles: [OnceLock<Cached<V>>; STRIPES as usize],
+struct Handles<V> {
+    by_thread: Stripes<Cached<V>>,
     _spent: Budget,
 }
 
@@ -41,10 +33,7 @@ impl<V> Copies<V> {
     pub(super) fn clone_of(&self, value: &Cached<V>) -> Cached<V> {
         match self.0.get() {
             None => value.clone(),
-            Some(stripes) => {
-                let handle = &stripes.handles[usize::from(this_stripe() % STRIPES)];
-                handle.get_or_init(|| value.sharing(*value.stamp())).clone()
-            }
+            Some(handles) => handles.by_thread.own(|| value.sharing(*value.stamp())).clone(),
         }
     }
 
@@ -55,7 +44,7 @@ impl<V> Copies<V> {
         }
         let sampler = this_stripe() + 1;
         if ![0, sampler].contains(&last.0.swap(sampler, Relaxed)) {
-            self.0.get_or_init(|| Box::new(Stripes { handles: Default::default(), _spent: budget.clone() }));
+            self.0.get_or_init(|| Box::new(Handles { by_thread: Stripes::default(), _spent: budget.clone() }));
         }
     }
 }

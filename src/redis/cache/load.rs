@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::entry::Entry;
 use super::lease::{Bid, Deadlines, Lease, Terms};
-use super::tier::{Tier, is_failure};
+use super::tier::Tier;
 use super::visit::Visit;
-use crate::cached::Outcome;
+use crate::cached::{Outcome, is_failure};
 use crate::clock::Time;
 use crate::context::LoadContext;
 use crate::freshness::Life;

@@ -12,7 +12,7 @@ use super::RedisCacheStats;
 use super::entry::{Entry, Stored};
 use super::load::Load;
 use super::visit::Visit;
-use crate::cached::{Outcome, Stamp};
+use crate::cached::{Outcome, Stamp, is_failure};
 use crate::clock::Time;
 use crate::context::LoadContext;
 use crate::flight::{Flights, Landing, ResponseFuture};
@@ -21,7 +21,7 @@ use crate::redis::client::Reply;
 use crate::redis::format::{Content, HEADER_LEN, Header, Kind, MAX_KEY_LEN, Namespace, Packer, Payload};
 use crate::redis::invalidation::{Channel, Link};
 use crate::telemetry::{Counter, Labels};
-use crate::{Cached, Error, ErrorKind, Key, Keyspace, Source};
+use crate::{Cached, Error, Key, Keyspace, Source};
 
 /// A value of this size takes long enough to encode or decode to hold up other tasks.
 const LARGE: usize = 256 * 1024;
@@ -234,13 +234,5 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
             undecodable: self.undecodable.get(),
             unstorable: self.unstorable.get(),
         }
-    }
-}
-
-/// Whether a load brought neither a value nor an absence.
-pub(super) fn is_failure<V>(outcome: &Outcome<V>) -> bool {
-    match outcome {
-        Ok(value) => Cached::source(value) == Source::Fallback,
-        Err(error) => error.kind() != ErrorKind::NotFound,
     }
 }

@@ -8,29 +8,22 @@ use moka::notification::RemovalCause;
 use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
-use super::Ticket;
-use crate::Key;
-
 /// moka's capacity is fixed and this region's is not, so one entry of ballast takes up the difference.
 const BALLAST: u64 = 0;
 
-#[derive(Clone)]
-enum Occupant<K> {
-    Entry(Ticket<K>),
-    Ballast(u64),
-}
+/// Hashes with their weights.
+type Victims = Vec<(u64, u64)>;
 
-type Victims<K> = Vec<(u64, Ticket<K>)>;
-
-pub(super) struct MainRegion<K> {
-    moka: moka::sync::Cache<u64, Occupant<K>, FixedState>,
-    victims: Arc<Mutex<Victims<K>>>,
+pub(super) struct MainRegion {
+    /// From hash to weight.
+    moka: moka::sync::Cache<u64, u64, FixedState>,
+    victims: Arc<Mutex<Victims>>,
     capacity: u64,
     weight: u64,
     len: usize,
 }
 
-impl<K: Key> MainRegion<K> {
+impl MainRegion {
     pub(super) fn new(capacity: u64) -> Self {
         // moka's weights are 32 bits wide. Rounding them up errs toward holding less.
         let unit = capacity.div_ceil(u32::MAX.into());
@@ -39,13 +32,10 @@ impl<K: Key> MainRegion<K> {
         let moka = moka::sync::Cache::builder()
             .max_capacity(capacity / unit)
             .eviction_policy(EvictionPolicy::lru())
-            .weigher(move |_, occupant: &Occupant<K>| {
-                let (Occupant::Entry(Ticket { weight, .. }) | Occupant::Ballast(weight)) = occupant;
-                weight.div_ceil(unit).try_into().unwrap_or(u32::MAX)
-            })
-            .eviction_listener(move |hash, occupant, cause| {
-                if let (Occupant::Entry(ticket), RemovalCause::Size) = (occupant, cause) {
-                    evicted.lock().push((*hash, ticket));
+            .weigher(move |_, weight: &u64| weight.div_ceil(unit).try_into().unwrap_or(u32::MAX))
+            .eviction_listener(move |hash, weight, cause| {
+                if *hash != BALLAST && cause == RemovalCause::Size {
+                    evicted.lock().push((*hash, weight));
                 }
             })
             .build_with_hasher(FixedState::default());
@@ -60,49 +50,39 @@ impl<K: Key> MainRegion<K> {
         self.weight
     }
 
-    /// Marks the entry as just used, if it is here.
-    pub(super) fn touch(&self, hash: u64) -> Option<Ticket<K>> {
-        if self.len == 0 { None } else { self.moka.get(&hash)?.ticket() }
+    /// Marks the entry as just used, if it is here, and gives its weight.
+    pub(super) fn touch(&self, hash: u64) -> Option<u64> {
+        if self.len == 0 { None } else { self.moka.get(&hash) }
     }
 
     /// Follow it with [`shrink_to`](Self::shrink_to).
-    pub(super) fn insert(&mut self, hash: u64, ticket: Ticket<K>) {
-        self.remove(hash);
-        self.weight += ticket.weight;
+    pub(super) fn add(&mut self, hash: u64, weight: u64) {
+        self.weight += weight;
         self.len += 1;
-        self.moka.insert(hash, Occupant::Entry(ticket));
+        self.moka.insert(hash, weight);
     }
 
-    pub(super) fn remove(&mut self, hash: u64) -> Option<Ticket<K>> {
-        let ticket = self.moka.contains_key(&hash).then(|| self.moka.remove(&hash))??.ticket()?;
-        self.forget(&ticket);
-        Some(ticket)
+    pub(super) fn remove(&mut self, hash: u64) {
+        if let Some(weight) = self.moka.remove(&hash) {
+            self.forget(weight);
+        }
     }
 
     /// Evicts the least recently used entries until the rest fit in `room`.
-    pub(super) fn shrink_to(&mut self, room: u64) -> Victims<K> {
+    pub(super) fn shrink_to(&mut self, room: u64) -> Victims {
         let ballast = self.capacity - room;
         // Reading it also keeps it from being the least recently used.
-        if !matches!(self.moka.get(&BALLAST), Some(Occupant::Ballast(weight)) if weight == ballast) {
-            self.moka.insert(BALLAST, Occupant::Ballast(ballast));
+        if self.moka.get(&BALLAST) != Some(ballast) {
+            self.moka.insert(BALLAST, ballast);
         }
         self.moka.run_pending_tasks();
         let victims = mem::take(&mut *self.victims.lock());
-        victims.iter().for_each(|(_, ticket)| self.forget(ticket));
+        victims.iter().for_each(|&(_, weight)| self.forget(weight));
         victims
     }
 
-    fn forget(&mut self, ticket: &Ticket<K>) {
-        self.weight -= ticket.weight;
+    fn forget(&mut self, weight: u64) {
+        self.weight -= weight;
         self.len -= 1;
-    }
-}
-
-impl<K> Occupant<K> {
-    fn ticket(self) -> Option<Ticket<K>> {
-        match self {
-            Self::Entry(ticket) => Some(ticket),
-            Self::Ballast(_) => None,
-        }
     }
 }

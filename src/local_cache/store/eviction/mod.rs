@@ -12,7 +12,6 @@ mod queue;
 use self::history::{History, Side};
 use self::main_region::MainRegion;
 pub(super) use self::queue::Queue;
-use crate::Key;
 use crate::clock::Time;
 
 const WINDOW_SHARE_AT_START: f64 = 0.05;
@@ -27,29 +26,27 @@ const TICKS_PER_TURNOVER: usize = 16;
 const MAX_PROMOTIONS: usize = 64;
 
 /// An entry, as the policy knows it.
-#[derive(Clone)]
-pub(crate) struct Ticket<K> {
-    pub(super) key: K,
+pub(crate) struct Ticket {
     pub(super) weight: u64,
     pub(super) keep_until: Time,
     /// Whether it has been read since it was loaded.
     pub(super) read: bool,
 }
 
-/// Keys go by their 64-bit hash, which is never zero. Of two that share one, the later evicts the earlier.
-pub(super) struct Policy<K> {
+/// Keys go by their 64-bit hash, which is never zero.
+pub(super) struct Policy {
     capacity: u64,
     /// Takes whatever room the main region does not use.
-    window: Queue<K>,
+    window: Queue,
     window_share: f64,
-    main: MainRegion<K>,
+    main: MainRegion,
     history: History,
     last_victim: u64,
     tick: u8,
     new_keys_this_tick: usize,
 }
 
-impl<K: Key> Policy<K> {
+impl Policy {
     pub(super) fn new(capacity: u64) -> Self {
         Self {
             // Leaves room to add two weights.
@@ -75,30 +72,37 @@ impl<K: Key> Policy<K> {
         }
     }
 
-    pub(super) fn remove(&mut self, hash: u64) -> Option<Ticket<K>> {
-        self.window.remove(hash).or_else(|| self.main.remove(hash))
-    }
-
-    /// Adds or replaces an entry, hands to `evict` all that must go, and gives the current tick.
-    pub(super) fn insert(&mut self, hash: u64, ticket: Ticket<K>, now: Time, evict: &mut impl FnMut(Ticket<K>)) -> u8 {
-        self.history.count_use(hash);
-        if let Some(old) = self.main.touch(hash) {
-            if old.key != ticket.key || old.weight != ticket.weight {
-                if old.key != ticket.key {
-                    evict(old);
-                }
-                self.main.insert(hash, ticket);
-                self.shrink_main(evict);
-            }
-        } else {
-            self.window.push(hash, ticket, now, evict);
-            self.learn_from_miss(hash, evict);
-        }
-        self.make_room(evict);
+    pub(super) fn tick(&self) -> u8 {
         self.tick
     }
 
-    fn learn_from_miss(&mut self, hash: u64, evict: &mut impl FnMut(Ticket<K>)) {
+    pub(super) fn remove(&mut self, hash: u64) {
+        if !self.window.remove(hash) {
+            self.main.remove(hash);
+        }
+    }
+
+    /// Adds an entry, and hands to `evict` all that must go.
+    pub(super) fn add(&mut self, hash: u64, ticket: Ticket, now: Time, evict: &mut impl FnMut(u64)) {
+        self.history.count_use(hash);
+        self.window.push(hash, ticket, now, evict);
+        self.learn_from_miss(hash, evict);
+        self.make_room(evict);
+    }
+
+    /// Like [`add`](Self::add), for a key that is here. One in the main region stays there.
+    pub(super) fn replace(&mut self, hash: u64, ticket: Ticket, now: Time, evict: &mut impl FnMut(u64)) {
+        let Some(old_weight) = self.main.touch(hash) else { return self.add(hash, ticket, now, evict) };
+        self.history.count_use(hash);
+        if old_weight != ticket.weight {
+            self.main.remove(hash);
+            self.main.add(hash, ticket.weight);
+            self.shrink_main(evict);
+            self.make_room(evict);
+        }
+    }
+
+    fn learn_from_miss(&mut self, hash: u64, evict: &mut impl FnMut(u64)) {
         let entries = self.len();
         self.new_keys_this_tick += 1;
         if self.new_keys_this_tick > entries / TICKS_PER_TURNOVER {
@@ -122,7 +126,7 @@ impl<K: Key> Policy<K> {
         }
     }
 
-    fn make_room(&mut self, evict: &mut impl FnMut(Ticket<K>)) {
+    fn make_room(&mut self, evict: &mut impl FnMut(u64)) {
         let mut promotions = 0;
         while self.weight() > self.capacity
             && let Some((hash, candidate)) = self.window.pop()
@@ -133,22 +137,22 @@ impl<K: Key> Policy<K> {
             let frequency = self.history.frequency(hash);
             if frequency > rival + 1 && promotions < MAX_PROMOTIONS {
                 promotions += 1;
-                self.main.insert(hash, candidate);
+                self.main.add(hash, candidate.weight);
                 self.shrink_main(evict);
             } else {
                 // A key that keeps coming back, but not while it is in the window, needs the other side.
                 let side = if frequency > 1 && !candidate.read { Side::Main } else { Side::Window };
                 self.history.remember(hash, side);
-                evict(candidate);
+                evict(hash);
             }
         }
     }
 
-    fn shrink_main(&mut self, evict: &mut impl FnMut(Ticket<K>)) {
-        for (hash, victim) in self.main.shrink_to(self.main_room()) {
+    fn shrink_main(&mut self, evict: &mut impl FnMut(u64)) {
+        for (hash, _) in self.main.shrink_to(self.main_room()) {
             self.last_victim = hash;
             self.history.remember(hash, Side::Main);
-            evict(victim);
+            evict(hash);
         }
     }
 

@@ -6,13 +6,13 @@ use hashlink::LinkedHashMap;
 use super::Ticket;
 use crate::clock::Time;
 
-pub(crate) struct Queue<K> {
+pub(crate) struct Queue {
     /// The hashes are already seeded at random.
-    tickets: LinkedHashMap<u64, Ticket<K>, FixedState>,
+    tickets: LinkedHashMap<u64, Ticket, FixedState>,
     weight: u64,
 }
 
-impl<K: Eq> Queue<K> {
+impl Queue {
     pub(crate) fn new() -> Self {
         Self { tickets: LinkedHashMap::default(), weight: 0 }
     }
@@ -30,24 +30,19 @@ impl<K: Eq> Queue<K> {
     }
 
     /// Adds or replaces an entry. It also evicts up to two dead ones, so they cannot pile up.
-    pub(crate) fn push(&mut self, hash: u64, ticket: Ticket<K>, now: Time, evict: &mut impl FnMut(Ticket<K>)) {
+    pub(crate) fn push(&mut self, hash: u64, ticket: Ticket, now: Time, evict: &mut impl FnMut(u64)) {
         self.weight += ticket.weight;
-        if let Some(old) = self.tickets.insert(hash, ticket) {
-            self.weight -= old.weight;
-            if old.key != self.tickets[&hash].key {
-                evict(old);
-            }
-        }
+        self.weight -= self.tickets.insert(hash, ticket).map_or(0, |old| old.weight);
         for _ in 0..2 {
             if self.tickets.front().is_some_and(|(_, oldest)| oldest.keep_until <= now) {
-                self.pop().into_iter().for_each(|(_, dead)| evict(dead));
+                self.pop().into_iter().for_each(|(dead, _)| evict(dead));
             }
         }
     }
 
-    pub(crate) fn trim_to(&mut self, weight: u64, evict: &mut impl FnMut(Ticket<K>)) {
+    pub(crate) fn trim_to(&mut self, weight: u64, evict: &mut impl FnMut(u64)) {
         while self.weight > weight
-            && let Some((_, oldest)) = self.pop()
+            && let Some((oldest, _)) = self.pop()
         {
             evict(oldest);
         }
@@ -58,14 +53,15 @@ impl<K: Eq> Queue<K> {
         self.tickets.to_back(&hash).map(|ticket| ticket.read = true).is_some()
     }
 
-    pub(super) fn pop(&mut self) -> Option<(u64, Ticket<K>)> {
-        if self.tickets.capacity() > 8 * self.tickets.len().max(64) {
+    pub(super) fn pop(&mut self) -> Option<(u64, Ticket)> {
+        if self.tickets.capacity() > 4 * self.tickets.len().max(64) {
             self.tickets.shrink_to_fit();
         }
         self.tickets.pop_front().inspect(|(_, ticket)| self.weight -= ticket.weight)
     }
 
-    pub(crate) fn remove(&mut self, hash: u64) -> Option<Ticket<K>> {
-        self.tickets.remove(&hash).inspect(|ticket| self.weight -= ticket.weight)
+    /// Says whether the entry was here.
+    pub(crate) fn remove(&mut self, hash: u64) -> bool {
+        self.tickets.remove(&hash).map(|ticket| self.weight -= ticket.weight).is_some()
     }
 }
