@@ -49,6 +49,12 @@ impl LoadContext {
         CURRENT.scope(self, future)
     }
 
+    /// Runs one poll on the load's behalf.
+    #[inline]
+    pub(crate) fn enter<T>(self, poll: impl FnOnce() -> T) -> T {
+        CURRENT.sync_scope(self, poll)
+    }
+
     /// The deadline for a step that allows itself `timeout`. It falls just before the load's own,
     /// so that the inner layer sees the timeout and can act on it.
     pub(crate) fn inner_deadline(&self, now: Time, timeout: Duration) -> Time {

@@ -22,9 +22,6 @@ pub(crate) struct Freshness {
     pub(crate) keep_expired: Option<Duration>,
 }
 
-/// Gives one value windows of its own, as HTTP's `Cache-Control` does. See [`Keyspace::tailor_freshness`](crate::Keyspace).
-pub(crate) type Tailor<V> = fn(&V, Freshness) -> Freshness;
-
 /// The deadlines of a value that is being stored.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Life {

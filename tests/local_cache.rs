@@ -393,6 +393,60 @@ async fn popular_keys_survive_a_scan_and_new_favourites_still_get_in() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_loop_over_too_many_keys_hits_from_its_second_lap() {
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity(1_000));
+    f.loads_for(0..1_500).await;
+    assert!(f.loads_for(0..1_500).await <= 550);
+}
+
+#[tokio::test(start_paused = true)]
+async fn traffic_that_suits_a_plain_lru_gets_its_hits() {
+    // Each key is read twice, far apart; then working sets that nearly fill the cache follow each other.
+    let twice: Vec<u64> = (1_000..11_000).flat_map(|n| [n, n - 350]).collect();
+    let phases = (0..40_000).map(|n| n / 4_000 * 1_000 + n % 800).collect();
+    for (reads, loads_of_lru) in [(twice, 10_350), (phases, 8_000)] {
+        let loads = fixture(3_600 * SECOND, |cache| cache.capacity(1_000)).loads_for(reads).await;
+        assert!(loads <= loads_of_lru + 1_000, "{loads} loads against {loads_of_lru}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heavy_value_is_stored_when_it_comes_back() {
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(1_000, |_, _| 300));
+    assert!(f.loads_for((0..100).flat_map(|key| [key; 5])).await <= 200);
+}
+
+/// Uses its keyspace when it is dropped.
+struct Meddler(Keyspace<u64, Meddler>, u64);
+
+impl Drop for Meddler {
+    fn drop(&mut self) {
+        self.0.invalidate(&(self.1 + 1_000));
+        if self.1.is_multiple_of(7) {
+            self.0.clear();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn values_are_dropped_while_no_lock_is_held() {
+    let items = Keyspace::new("items");
+    let (cache, keyspace) = (LocalHotCacheLayer::new(&items, SECOND).capacity(3), items.clone());
+    let origin = lookup_fn(async move |id: u64| Ok::<_, Error>(Some(Meddler(keyspace, id))));
+    let levee = Levee::new(&items, cache.layer(origin));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..2_000 {
+        let key = random.u64(..8);
+        match random.u8(..20) {
+            0 => drop(items.clear()),
+            1 => drop(items.invalidate(&key)),
+            2 => sleep(SECOND).await,
+            _ => assert_eq!(levee.get(key).await.unwrap().1, key),
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_panicking_weigher_fails_the_read_and_nothing_else() {
     let f = fixture(SECOND, |cache| {
         cache.capacity_by_weight(10, |&id, _| if id == 1 { std::panic::resume_unwind(Box::new(())) } else { 1 })

@@ -159,7 +159,9 @@ impl Borrow<(u32, u64)> for Request {
 #[tokio::test(start_paused = true)]
 async fn the_origin_gets_the_whole_request_inside_the_callers_span() {
     use tracing_subscriber::registry::LookupSpan;
-    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
+    // Global, because a test on another thread may be the first to reach the span, and tracing remembers its answer.
+    tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap();
+    tracing::callsite::rebuild_interest_cache();
     let origin = lookup_fn(async |request: Request| {
         sleep(MS).await;
         let id = tracing::Span::current().id().unwrap();
@@ -185,4 +187,30 @@ fn a_load_whose_runtime_stops_frees_its_key() {
     runtime().block_on(async { timeout(MS, service.clone().oneshot(1)).await.unwrap_err() });
     assert_eq!(*runtime().block_on(service.oneshot(1)).unwrap(), 10);
     assert_eq!(origin.calls(), 2);
+}
+
+#[test]
+fn a_load_on_a_runtime_that_nobody_drives_times_out_for_the_others() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let (_, _, service) = setup();
+    let idle = runtime();
+    idle.block_on(async { timeout(MS, service.clone().oneshot(1)).await.unwrap_err() });
+    runtime().block_on(async {
+        let joined = timeout(2_000 * MS, service.clone().oneshot(1)).await.expect("it hung");
+        assert_eq!(joined.unwrap_err().kind(), ErrorKind::Timeout);
+        assert_eq!(*service.oneshot(1).await.unwrap(), 10);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_chain_of_loads_does_not_overflow_the_stack() {
+    let items = Keyspace::<u64, u64>::new("items");
+    let stack = Arc::new(OnceLock::<Levee<u64, u64>>::new());
+    let own = stack.clone();
+    let origin = lookup_fn(async move |n: u64| match n {
+        0 => Ok::<_, Error>(Some(0)),
+        _ => Ok(Some(n + *own.get().unwrap().get(n - 1).await?)),
+    });
+    let levee = stack.get_or_init(|| Levee::new(&items, SingleflightLayer::new(&items).layer(origin)));
+    assert_eq!(*levee.get(10_000).await.unwrap(), 50_005_000);
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::scans::Scans;
 use super::self_check::Allowance;
 use super::{Backing, BloomGuardStats, Lookup, Passed};
-use crate::keyspace::Tier;
+use crate::keyspace::{Forgotten, Tier};
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Key, Keyspace, Source};
 
@@ -110,8 +110,9 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K> for Guard<K, V> {
         }
     }
 
-    fn forget_all(&self) {
+    fn forget_all(&self) -> Forgotten {
         self.scans.distrust("its keyspace was cleared", self.in_fleet());
+        None
     }
 }
 

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ fn poll_within<T>(
     let deadline = timeout
         .as_ref()
         .map_or_else(|| load.inner_deadline(Time::now(), Duration::MAX), |timeout| timeout.deadline().into());
-    let answer = pin!(LoadContext { deadline: Some(deadline), ..load }.scope(call)).poll(cx);
+    let answer = LoadContext { deadline: Some(deadline), ..load }.enter(|| call.poll(cx));
     if answer.is_ready() {
         return answer;
     }

@@ -11,8 +11,10 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::timeout_at;
+
 pub use self::future::ResponseFuture;
-pub(crate) use self::pilot::{Land, Landing, Pilot};
+pub(crate) use self::pilot::{Land, Landing, Litter, Pilot};
 use self::table::Flight;
 pub(crate) use self::table::Table;
 use crate::cached::Outcome;
@@ -35,7 +37,7 @@ pub(crate) struct Flights<K, V> {
 /// How a caller stands after asking for a flight.
 pub(crate) enum Boarding<K: Key, V: Send + Sync + 'static> {
     Answered(Outcome<V>),
-    Joined(Arc<Flight<K, V>>),
+    Joined(Arc<Flight<K, V>>, Arc<Flights<K, V>>),
     Leading(Pilot<K, V>),
 }
 
@@ -61,7 +63,7 @@ impl<K: Key, V: Send + Sync + 'static> Flights<K, V> {
             drop(gate);
             self.merged.increment();
             context.urgency.waits_for(&flight.urgency);
-            return Boarding::Joined(flight);
+            return Boarding::Joined(flight, self.clone());
         }
         if let Some(outcome) = look_again() {
             return Boarding::Answered(outcome);
@@ -82,6 +84,16 @@ impl<K: Key, V: Send + Sync + 'static> Flights<K, V> {
         Some(Pilot::new(self.clone(), flight, LoadContext::default()))
     }
 
+    /// The flight may be on a runtime that nobody drives any more, and then its own timeout never fires.
+    async fn wait_for_anothers(&self, flight: &Flight<K, V>) -> Outcome<V> {
+        const GRACE: Duration = Duration::from_millis(10);
+        let overdue = self.clock.now() + self.keyspace.timeout() + GRACE;
+        timeout_at(overdue.instant(), flight.outcome.wait()).await.cloned().unwrap_or_else(|_| {
+            self.keyspace.flights().gate_at(flight.hash).unregister(flight);
+            Err(Error::timeout())
+        })
+    }
+
     /// Unique while any of these flights is registered, because its pilot keeps `self` alive.
     fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
@@ -99,13 +111,15 @@ impl<K: Key, V: Send + Sync + 'static> Boarding<K, V> {
     {
         let answer = match self {
             Self::Answered(outcome) => Ok(outcome),
-            Self::Joined(flight) => Err(flight),
-            Self::Leading(pilot) => pilot.fly(load, land),
+            Self::Joined(flight, flights) => Err((flight, Some(flights))),
+            Self::Leading(pilot) => pilot.fly(load, land).map_err(|flight| (flight, None)),
         };
         async move {
             match answer {
                 Ok(outcome) => outcome,
-                Err(flight) => flight.outcome.wait().await.clone(),
+                Err((flight, None)) => flight.outcome.wait().await.clone(),
+                // Boxed, so that only these callers keep room for a timer.
+                Err((flight, Some(flights))) => Box::pin(flights.wait_for_anothers(&flight)).await,
             }
         }
     }

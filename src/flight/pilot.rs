@@ -1,11 +1,13 @@
 //! Runs a flight's load, whatever becomes of its callers.
 
-use std::panic::AssertUnwindSafe;
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Context;
 
 use futures::FutureExt;
+use smallvec::SmallVec;
 use tokio::time::timeout_at;
-use tracing::Instrument;
 
 use super::Flights;
 use super::table::Flight;
@@ -14,7 +16,7 @@ use crate::call::caught;
 use crate::clock::Time;
 use crate::context::LoadContext;
 use crate::sync::spawn;
-use crate::{Error, Key};
+use crate::{Cached, Error, Key, Source};
 
 /// How a load ended.
 pub(crate) struct Landing<'a, K, V> {
@@ -22,7 +24,13 @@ pub(crate) struct Landing<'a, K, V> {
     pub(crate) outcome: Outcome<V>,
     /// False if the key was invalidated meanwhile: then nothing may be stored.
     pub(crate) attached: bool,
+    /// When the load ended, however long it has waited since to be stored.
+    pub(crate) ended: Time,
+    pub(crate) litter: &'a mut Litter<V>,
 }
+
+/// Values that a landing displaces. They are dropped once no lock is held.
+pub(crate) type Litter<V> = SmallVec<[Cached<V>; 2]>;
 
 /// Stores what a load brought, and gives its callers' answer. It runs while no invalidation of the
 /// key can, so it must be quick and must not call back into the keyspace.
@@ -59,9 +67,8 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
-        let (load, deadline) = self.prepare(load);
-        let mut load = Box::pin(load);
-        if let Some(outcome) = (&mut load).now_or_never() {
+        let (mut load, deadline) = self.prepare(load);
+        if let Some(outcome) = poll_in_place(&mut load) {
             return Ok(self.land(outcome, land));
         }
         let flight = self.flight.clone();
@@ -70,7 +77,7 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     }
 
     /// Puts the load in its context and span, and gives its deadline.
-    fn prepare<F>(&self, load: F) -> (impl Future<Output = Outcome<V>> + Send + use<K, V, F>, Time)
+    fn prepare<F>(&self, load: F) -> (impl Future<Output = Outcome<V>> + Send + Unpin + use<K, V, F>, Time)
     where
         F: Future<Output = Outcome<V>> + Send + 'static,
     {
@@ -85,8 +92,11 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
             self.started + keyspace.timeout()
         };
         let context = LoadContext { deadline: Some(deadline), key_hash, urgency: self.flight.urgency.clone() };
-        let load = AssertUnwindSafe(context.scope(load.instrument(span))).catch_unwind();
-        (load.map(|ended| ended.unwrap_or_else(|panic| Err(Error::panicked(panic)))), deadline)
+        let mut load = Box::pin(load);
+        let poll = move |cx: &mut Context<'_>| {
+            context.clone().enter(|| span.in_scope(|| caught(|| load.as_mut().poll(cx))))?
+        };
+        (poll_fn(poll), deadline)
     }
 
     fn spawn(mut self, load: impl Future<Output = Outcome<V>> + Send + 'static, deadline: Time, land: impl Land<K, V>) {
@@ -101,16 +111,40 @@ impl<K: Key, V: Send + Sync + 'static> Pilot<K, V> {
     fn land(&mut self, outcome: Outcome<V>, land: impl Land<K, V>) -> Outcome<V> {
         self.landed = true;
         self.flights.load_seconds.record(|| self.flights.clock.now().since(self.started));
+        // A value that this load has made says when that was.
+        let stamp = outcome.as_ref().ok().map(Cached::stamp);
+        let made = stamp.filter(|stamp| stamp.source == Source::Origin && stamp.loaded_at >= self.started);
+        let ended = made.map_or_else(|| self.flights.clock.now(), |stamp| stamp.loaded_at);
+        let mut displaced = Litter::new();
+        let litter = &mut displaced;
         let mut gate = self.flights.keyspace.flights().gate_at(self.flight.hash);
         let attached = gate.unregister(&self.flight);
-        let outcome = caught(|| land(Landing { key: &self.flight.key, outcome, attached })).and_then(|outcome| outcome);
+        let outcome = caught(|| land(Landing { key: &self.flight.key, outcome, attached, ended, litter }))
+            .and_then(|outcome| outcome);
         drop(gate);
         // Once it is unregistered, nobody else can get hold of it.
         if Arc::strong_count(&self.flight) > 1 {
             let _ = self.flight.outcome.set(outcome.clone());
         }
+        let _panic = caught(|| drop(displaced));
         outcome
     }
+}
+
+/// An origin that reads other keys nests loads on this thread's stack. Past this many, one starts on its own task.
+const MAX_NESTED_LOADS: u8 = 16;
+
+#[inline]
+fn poll_in_place<F: Future + Unpin>(load: &mut F) -> Option<F::Output> {
+    thread_local!(static NESTED: Cell<u8> = const { Cell::new(0) });
+    let nested = NESTED.get();
+    if nested == MAX_NESTED_LOADS {
+        return None;
+    }
+    NESTED.set(nested + 1);
+    let ended = load.now_or_never();
+    NESTED.set(nested);
+    ended
 }
 
 impl<K: Key, V: Send + Sync + 'static> Drop for Pilot<K, V> {

@@ -45,17 +45,17 @@ impl<K: Key, V> Table<K, V> {
     }
 
     /// Detaches the key's flights in every layer and runs `forget`, as one step.
-    pub(crate) fn detach(&self, key: &K, forget: impl FnOnce()) {
+    pub(crate) fn detach<T>(&self, key: &K, forget: impl FnOnce() -> T) -> T {
         let mut gate = self.gate(key);
         while gate.remove(|flight| flight.key == *key) {}
-        forget();
+        forget()
     }
 
     /// Detaches every flight and runs `forget`, as one step.
-    pub(crate) fn detach_all(&self, forget: impl FnOnce()) {
+    pub(crate) fn detach_all<T>(&self, forget: impl FnOnce() -> T) -> T {
         let mut shards: Vec<_> = self.shards.iter().map(|shard| shard.lock()).collect();
         shards.iter_mut().for_each(|shard| **shard = Shard::new());
-        forget();
+        forget()
     }
 
     pub(super) fn gate(&self, key: &K) -> Gate<impl DerefMut<Target = Shard<K, V>> + use<'_, K, V>> {

@@ -16,7 +16,7 @@ use super::tally::Id;
 use crate::cached::Outcome;
 use crate::clock::Time;
 use crate::context::LoadContext;
-use crate::keyspace::Tier;
+use crate::keyspace::{Forgotten, Tier};
 use crate::{Key, Levee};
 
 const READS_AT_ONCE: usize = 256;
@@ -104,7 +104,8 @@ impl<K: Key, V: Send + Sync + 'static> Schedule<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Tier<K> for Schedule<K, V> {
-    fn forget_all(&self) {
+    fn forget_all(&self) -> Forgotten {
         self.emptied.notify_one();
+        None
     }
 }

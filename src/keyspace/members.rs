@@ -5,10 +5,14 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use futures::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::Invalidation;
 use crate::Error;
 use crate::sync::Mutex;
+
+/// What a tier has let go of. It is dropped once no lock is held, as a value's `Drop` may be slow or use the keyspace.
+pub(crate) type Forgotten = Option<Box<dyn Any>>;
 
 /// A layer that holds state by key in this process.
 ///
@@ -18,9 +22,11 @@ pub(crate) trait Tier<K>: Send + Sync + 'static {
     /// `key` may exist. Always comes before `forget`.
     fn announce(&self, _key: &K) {}
 
-    fn forget(&self, _key: &K) {}
+    fn forget(&self, _key: &K) -> Forgotten {
+        None
+    }
 
-    fn forget_all(&self);
+    fn forget_all(&self) -> Forgotten;
 
     /// The `Cached<V>` that it holds for `key`.
     #[cfg(feature = "http")]
@@ -97,13 +103,8 @@ impl<K: 'static> Members<K> {
         self.fleets.load().iter().for_each(|fleet| fleet.wake());
     }
 
-    pub(super) fn each_tier(&self, tell: impl Fn(&dyn Tier<K>)) {
-        self.tiers.load().iter().filter_map(Weak::upgrade).for_each(|tier| tell(&*tier));
-    }
-
-    #[cfg(feature = "http")]
-    pub(super) fn find_in_tiers<T>(&self, ask: impl Fn(&dyn Tier<K>) -> Option<T>) -> Option<T> {
-        self.tiers.load().iter().filter_map(Weak::upgrade).find_map(|tier| ask(&*tier))
+    pub(super) fn tiers(&self) -> SmallVec<[Arc<dyn Tier<K>>; 4]> {
+        self.tiers.load().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(super) fn each_fleet(&self, tell: impl Fn(&dyn Fleet<K>) -> Confirmation) -> Invalidation {

@@ -13,12 +13,12 @@ use std::time::Duration;
 
 pub use self::invalidation::Invalidation;
 use self::members::Members;
-pub(crate) use self::members::Tier;
 #[cfg(feature = "redis")]
 pub(crate) use self::members::{Confirmation, Fleet};
+pub(crate) use self::members::{Forgotten, Tier};
 pub use self::write::{Touched, Write};
 use crate::flight::Table;
-use crate::freshness::{Freshness, Tailor};
+use crate::freshness::Freshness;
 
 const DEFAULT_LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -60,6 +60,14 @@ struct Shared<K, V> {
     flights: Table<K, V>,
     members: Members<K>,
     tailor: OnceLock<Tailor<V>>,
+}
+
+/// What the caches can tell of a value whose type an integration knows, as it does an HTTP response.
+pub(crate) struct Tailor<V> {
+    /// A cache's policy as it applies to the value.
+    pub(crate) freshness: fn(&V, Freshness) -> Freshness,
+    /// Roughly its bytes of memory.
+    pub(crate) size: fn(&V) -> usize,
 }
 
 impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
@@ -121,34 +129,41 @@ impl<K: Key, V: Send + Sync + 'static> Keyspace<K, V> {
     /// The in-process part of an invalidation, whichever instance made it.
     pub(crate) fn forget(&self, key: &K) {
         self.announce(key);
-        self.0.flights.detach(key, || self.0.members.each_tier(|tier| tier.forget(key)));
+        let tiers = self.0.members.tiers();
+        drop(self.0.flights.detach(key, || Vec::from_iter(tiers.iter().filter_map(|tier| tier.forget(key)))));
     }
 
     /// The in-process part of a clear.
     pub(crate) fn forget_all(&self) {
-        self.0.flights.detach_all(|| self.0.members.each_tier(|tier| tier.forget_all()));
+        let tiers = self.0.members.tiers();
+        drop(self.0.flights.detach_all(|| Vec::from_iter(tiers.iter().filter_map(|tier| tier.forget_all()))));
     }
 
     /// What a local cache holds for `key`, fresh or expired. It loads nothing and counts nothing.
     #[cfg(feature = "http")]
     pub(crate) fn peek(&self, key: &K) -> Option<crate::Cached<V>> {
-        self.0.members.find_in_tiers(|tier| tier.peek(key)?.downcast().ok()).map(|value| *value)
+        self.0.members.tiers().iter().find_map(|tier| tier.peek(key)?.downcast().ok()).map(|value| *value)
     }
 
-    /// Lets `tailor` change the caches' policy value by value. The first call wins.
+    /// The first call wins.
     #[cfg(feature = "http")]
-    pub(crate) fn tailor_freshness(&self, tailor: Tailor<V>) {
+    pub(crate) fn set_tailor(&self, tailor: Tailor<V>) {
         self.0.tailor.get_or_init(|| tailor);
     }
 
     /// A cache's `policy` as it applies to `value`.
     pub(crate) fn freshness_of(&self, value: &V, policy: Freshness) -> Freshness {
-        self.0.tailor.get().map_or(policy, |tailor| tailor(value, policy))
+        self.0.tailor.get().map_or(policy, |tailor| (tailor.freshness)(value, policy))
+    }
+
+    /// The bytes that `value` takes, or zero if that is not known.
+    pub(crate) fn size_of(&self, value: &V) -> usize {
+        self.0.tailor.get().map_or(0, |tailor| (tailor.size)(value))
     }
 
     /// Says that `key` may exist.
     pub(crate) fn announce(&self, key: &K) {
-        self.0.members.each_tier(|tier| tier.announce(key));
+        self.0.members.tiers().iter().for_each(|tier| tier.announce(key));
     }
 }
 

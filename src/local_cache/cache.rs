@@ -13,9 +13,9 @@ use super::entry::Entry;
 use super::store::{Capacity, Store};
 use crate::cached::{Outcome, Stamp, is_failure};
 use crate::clock::{Clock, Time};
-use crate::flight::{Flights, Landing};
+use crate::flight::{Flights, Landing, Litter};
 use crate::freshness::Freshness;
-use crate::keyspace::Tier;
+use crate::keyspace::{Forgotten, Tier};
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Error, Key, Keyspace, Source};
 
@@ -106,21 +106,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 
     /// The one store path, for a miss, a refresh, an absence and a value from a lower tier.
-    fn land(&self, Landing { key, outcome, attached }: Landing<'_, K, V>) -> Outcome<V> {
-        let now = self.clock.now();
+    fn land(&self, Landing { key, outcome, attached, ended, litter }: Landing<'_, K, V>) -> Outcome<V> {
         match outcome {
             _ if !attached => outcome,
-            _ if is_failure(&outcome) => self.survive(key, outcome, now),
-            Ok(value) => Ok(self.keep_value(key, value, now)),
-            Err(absence) => Err(self.keep_absence(key, absence, now)),
+            _ if is_failure(&outcome) => self.survive(key, outcome, ended, litter),
+            Ok(value) => Ok(self.keep_value(key, value, ended, litter)),
+            Err(absence) => Err(self.keep_absence(key, absence, ended, litter)),
         }
     }
 
-    fn keep_value(&self, key: &K, value: Cached<V>, now: Time) -> Cached<V> {
+    fn keep_value(&self, key: &K, value: Cached<V>, now: Time, litter: &mut Litter<V>) -> Cached<V> {
         let replaced = self.store.look(key, |entry| Some(entry.value()?.stamp().fresh_until));
         let policy = self.flights.keyspace.freshness_of(&value, self.policy);
         let Some(life) = policy.life_of(value.stamp(), replaced, now) else {
-            self.store.remove(key);
+            litter.extend(self.store.remove(key));
             return value;
         };
         let stamp = Stamp { fresh_until: life.fresh_until, ..*value.stamp() };
@@ -131,21 +130,21 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             // The tier beneath could not load either.
             entry.back_off(&self.policy, now);
         }
-        self.store.insert(key, entry, policy.keep_until(life.fresh_until), now);
+        self.store.insert(key, entry, policy.keep_until(life.fresh_until), now, litter);
         value
     }
 
-    fn keep_absence(&self, key: &K, absence: Error, now: Time) -> Error {
+    fn keep_absence(&self, key: &K, absence: Error, now: Time, litter: &mut Litter<V>) -> Error {
         let Some(until) = self.policy.absence_until(&absence, now) else {
-            self.store.remove(key);
+            litter.extend(self.store.remove(key));
             return absence;
         };
         let absence = Error::not_found_until(until);
-        self.store.insert(key, Entry::Negative { error: absence.clone(), until }, until, now);
+        self.store.insert(key, Entry::Negative { error: absence.clone(), until }, until, now, litter);
         absence
     }
 
-    fn survive(&self, key: &K, failure: Outcome<V>, now: Time) -> Outcome<V> {
+    fn survive(&self, key: &K, failure: Outcome<V>, now: Time, litter: &mut Litter<V>) -> Outcome<V> {
         let stored = self.store.change(key, |entry| {
             entry.last_resort(&self.policy_for(entry), now).inspect(|_| entry.back_off(&self.policy, now))
         });
@@ -154,9 +153,11 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             && !self.failure_ttl.is_zero()
         {
             let until = now + self.failure_ttl;
-            self.store.insert(key, Entry::Negative { error: error.clone(), until }, until, now);
+            self.store.insert(key, Entry::Negative { error: error.clone(), until }, until, now, litter);
         }
-        stored.map_or(failure, Ok)
+        let Some(stored) = stored else { return failure };
+        litter.extend(failure);
+        Ok(stored)
     }
 
     fn policy_for(&self, entry: &Entry<V>) -> Freshness {
@@ -185,12 +186,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Tier<K> for Cache<K, V> {
-    fn forget(&self, key: &K) {
-        self.store.remove(key);
+    fn forget(&self, key: &K) -> Forgotten {
+        Some(Box::new(self.store.remove(key)?))
     }
 
-    fn forget_all(&self) {
-        self.store.clear();
+    fn forget_all(&self) -> Forgotten {
+        Some(Box::new(self.store.clear()))
     }
 
     #[cfg(feature = "http")]

@@ -37,6 +37,13 @@ impl<V> Entry<V> {
         }
     }
 
+    pub(super) fn into_value(self) -> Option<Cached<V>> {
+        match self {
+            Self::Value { value, .. } => Some(value),
+            Self::Negative { .. } => None,
+        }
+    }
+
     /// `None` if the reader has to wait for a load.
     pub(super) fn read(&self, policy: &Freshness, now: Time) -> Option<Reading<V>> {
         match self {

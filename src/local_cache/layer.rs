@@ -11,6 +11,8 @@ use crate::freshness::{Freshness, freshness_setters};
 use crate::{Key, Keyspace};
 
 const DEFAULT_CAPACITY: u64 = 10_000;
+/// By default, a value of known size counts once for each this many bytes.
+const BYTES_PER_VALUE: usize = 25_000;
 
 /// A read-through cache in this process's memory. See the [module](super) for an example.
 ///
@@ -44,15 +46,18 @@ pub struct LocalHotCacheStats {
 impl<K: Key, V: Send + Sync + 'static> LocalHotCacheLayer<K, V> {
     /// Makes a cache whose values are fresh for at most `ttl`. With zero it stores nothing.
     pub fn new(keyspace: &Keyspace<K, V>, ttl: Duration) -> Self {
+        let sizes = keyspace.clone();
+        let weigh = move |_: &K, value: &V| sizes.size_of(value).div_ceil(BYTES_PER_VALUE);
         let settings = Settings {
             freshness: Freshness::new(ttl),
             failure_ttl: Duration::ZERO,
-            capacity: Capacity { total: DEFAULT_CAPACITY, weigher: None },
+            capacity: Capacity { total: DEFAULT_CAPACITY, weigher: Some(Arc::new(weigh)) },
         };
         Self { keyspace: keyspace.clone(), settings, cache: Arc::default() }
     }
 
-    /// Holds at most this many values, and as many absences beside them. Default 10,000.
+    /// Holds at most this many values, and as many absences beside them. The default is 10,000, and
+    /// for HTTP and gRPC responses also at most 250 MB.
     ///
     /// # Panics
     /// If `values` is zero.

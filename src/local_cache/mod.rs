@@ -41,7 +41,7 @@
 //! | [`failure_ttl`](LocalHotCacheLayer::failure_ttl) | off |
 //!
 //! The TTL counts from the end of the load. An origin shortens it for one value, or forbids
-//! storing it, by answering with a [`Cached`](crate::Cached).
+//! storing it, by answering with a [`Cached`](crate::Cached); it then counts from when that was made.
 //!
 //! # Failure and cancellation
 //!

@@ -9,6 +9,7 @@ use http::StatusCode;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
+use tower::ServiceExt;
 
 use crate::site::*;
 
@@ -138,4 +139,16 @@ async fn one_range_of_a_stored_body_is_a_hit() {
         assert_eq!(page.status, if content_range.is_empty() { 200 } else { 206 });
     }
     assert_eq!(calls.count(), 2);
+}
+
+#[tokio::test]
+async fn the_default_capacity_bounds_the_bytes_too() {
+    let (pages, megabyte) = (Pages::new(), Bytes::from(vec![b'x'; 1_000_000]));
+    let (app, _) = app(pages.layer().public(), async move |_, _| megabyte);
+    for page in 0..400 {
+        let request = http::Request::get(format!("/{page}")).body(Body::empty()).unwrap();
+        let response = app.clone().oneshot(request).await.unwrap();
+        to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    }
+    assert!((200..=250).contains(&pages.local.stats().entries), "{:?}", pages.local.stats());
 }

@@ -16,6 +16,7 @@ use super::{Forward, Found, Keyed, Leader, Load, StoredResponse};
 use crate::cached::Outcome;
 use crate::call::{Call, Template};
 use crate::flight::ResponseFuture;
+use crate::keyspace::Tailor;
 use crate::levee::Lanes;
 use crate::per_thread::own;
 use crate::{Cached, Error, Key, Keyspace};
@@ -51,7 +52,8 @@ pub(super) struct Stack<K> {
 
 impl<K: Key> Stack<K> {
     pub(super) fn new<L: KeyedLayer<K>>(keyspace: &Keyspace<K, StoredResponse>, keyed: L) -> Arc<Self> {
-        keyspace.tailor_freshness(|stored, policy| stored.terms.tailor(policy));
+        keyspace
+            .set_tailor(Tailor { freshness: |stored, policy| stored.terms.tailor(policy), size: StoredResponse::size });
         let stack = keyed.layer(Forward(keyspace.clone()));
         Arc::new(Self { probe: probe(stack.clone()), lanes: Lanes::new(stack) })
     }

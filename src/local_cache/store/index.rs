@@ -16,7 +16,7 @@ use crate::sync::ReadMostly;
 /// A table's size is a power of two. This many keys, or this many doubled, fill one to two thirds.
 const KEYS_PER_SHARD: u64 = 700;
 /// Many small shards keep short the wait behind one that is being resized.
-const MAX_SHARDS: u64 = 128;
+const MAX_SHARDS: u64 = 32;
 
 type Table<K, S> = HashTable<(K, S)>;
 
@@ -49,10 +49,10 @@ impl<K: Hash + Eq, S> Index<K, S> {
     }
 
     /// Gives what it replaced.
-    pub(super) fn insert(&self, hash: u64, key: K, slot: S) -> Option<(K, S)> {
+    pub(super) fn insert(&self, hash: u64, key: K, slot: S) -> Option<S> {
         let mut table = self.write(hash);
         if let Some(old) = table.find_mut(hash, |(held, _)| self.hash(held) == hash) {
-            return Some(mem::replace(old, (key, slot)));
+            return Some(mem::replace(old, (key, slot)).1);
         }
         // Removals leave tombstones, and left to itself the table would double to be rid of them.
         if table.len() == table.capacity() {
@@ -62,9 +62,9 @@ impl<K: Hash + Eq, S> Index<K, S> {
         None
     }
 
-    pub(super) fn remove(&self, hash: u64) -> Option<(K, S)> {
+    pub(super) fn remove(&self, hash: u64) -> Option<S> {
         let mut table = self.write(hash);
-        let (removed, _) = table.find_entry(hash, |(held, _)| self.hash(held) == hash).ok()?.remove();
+        let ((_, removed), _) = table.find_entry(hash, |(held, _)| self.hash(held) == hash).ok()?.remove();
         if table.capacity() > 8 * table.len().max(16) {
             self.rebuild(&mut table);
         }

@@ -9,16 +9,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-use smallvec::SmallVec;
 
 use self::copies::{Budget, Copies, Sampler};
 use self::eviction::{Policy, Queue, Ticket};
 use self::index::Index;
 use super::entry::Entry;
-use crate::Key;
 use crate::cached::Outcome;
 use crate::clock::{Clock, Time};
+use crate::flight::Litter;
 use crate::sync::Mutex;
+use crate::{Cached, Key};
 
 /// The room for absences beside a capacity that is a weight.
 const NEGATIVES_BESIDE_WEIGHT: u64 = 10_000;
@@ -130,35 +130,35 @@ impl<K: Key, V> Store<K, V> {
     }
 
     /// Stores `entry`, which is of no use after `keep_until`.
-    pub(super) fn insert(&self, key: &K, entry: Entry<V>, keep_until: Time, now: Time) {
+    pub(super) fn insert(&self, key: &K, entry: Entry<V>, keep_until: Time, now: Time, litter: &mut Litter<V>) {
         let weight = match (entry.value(), &self.capacity.weigher) {
             (Some(value), Some(weigh)) => weigh(key, value).max(1) as u64,
             _ => 1,
         };
         if weight > self.capacity.total {
-            return self.remove(key);
+            litter.extend(entry.into_value());
+            return litter.extend(self.remove(key));
         }
         let (hash, key, is_value) = (self.index.hash(key), key.clone(), entry.value().is_some());
         let ticket = Ticket { weight, keep_until, read: false };
         let reported = AtomicU8::new(self.tick.load(Relaxed));
         let slot = Slot { entry, reported, copies: Copies::default(), last_sampler: Sampler::default() };
 
-        // Declared first, so that a user's values are dropped after the lock is released.
-        let (replaced, mut evicted);
-        evicted = SmallVec::<[_; 2]>::new();
-        let mut evict = |hash| evicted.push(self.index.remove(hash));
         let mut residents = self.residents.lock();
-        replaced = self.index.insert(hash, key, slot);
-        let was_value = replaced.as_ref().map(|(_, old)| old.entry.value().is_some());
-        if was_value == Some(!is_value) {
-            residents.remove(hash, !is_value);
+        let replaced = self.index.insert(hash, key, slot).map(|old| old.entry.into_value());
+        let replaces_value = matches!(replaced, Some(Some(_)));
+        if replaced.is_some() && !(replaces_value && is_value) {
+            residents.remove(hash, replaces_value);
         }
+        litter.extend(replaced.flatten());
+        let mut evict = |hash| litter.extend(self.index.remove(hash).and_then(|slot| slot.entry.into_value()));
         if !is_value {
             let room = if self.capacity.weigher.is_some() { NEGATIVES_BESIDE_WEIGHT } else { self.capacity.total };
-            residents.negatives.push(hash, ticket, now, &mut evict);
+            residents.negatives.push(hash, ticket);
+            residents.negatives.sweep(now, &mut evict);
             residents.negatives.trim_to(room, &mut evict);
-        } else if was_value == Some(true) {
-            residents.values.replace(hash, ticket, now, &mut evict);
+        } else if replaces_value {
+            residents.values.replace(hash, ticket, &mut evict);
         } else {
             residents.values.add(hash, ticket, now, &mut evict);
         }
@@ -167,21 +167,20 @@ impl<K: Key, V> Store<K, V> {
         }
     }
 
-    pub(super) fn remove(&self, key: &K) {
+    /// Gives the value that it held, for the caller to drop when it holds no lock.
+    pub(super) fn remove(&self, key: &K) -> Option<Cached<V>> {
         let hash = self.index.hash(key);
-        if self.index.read(hash).find(hash, key).is_some() {
-            let mut residents = self.residents.lock();
-            if let Some((_, old)) = self.index.remove(hash) {
-                residents.remove(hash, old.entry.value().is_some());
-                drop(residents);
-            }
-        }
+        self.index.read(hash).find(hash, key)?;
+        let mut residents = self.residents.lock();
+        let value = self.index.remove(hash)?.entry.into_value();
+        residents.remove(hash, value.is_some());
+        value
     }
 
-    pub(super) fn clear(&self) {
+    /// Gives all that it held, likewise.
+    pub(super) fn clear(&self) -> impl Sized + use<K, V> {
         let mut residents = self.residents.lock();
-        let _held = (self.index.take_all(), mem::replace(&mut *residents, Residents::new(self.capacity.total)));
-        drop(residents);
+        (self.index.take_all(), mem::replace(&mut *residents, Residents::new(self.capacity.total)))
     }
 
     /// How many values it holds, and how many remembered errors.
@@ -193,7 +192,7 @@ impl<K: Key, V> Store<K, V> {
 
 impl Residents {
     fn new(capacity: u64) -> Self {
-        Self { values: Policy::new(capacity), negatives: Queue::new() }
+        Self { values: Policy::new(capacity), negatives: Queue::default() }
     }
 
     fn remove(&mut self, hash: u64, is_value: bool) {

@@ -1,36 +1,21 @@
-//! What the policy remembers of keys, resident or not, in fixed memory.
+//! How often each key is read, resident or not, in fixed memory.
 
-/// Words of the frequency sketch for each entry of the cache.
+/// Words for each entry of the cache.
 const WORDS_PER_ENTRY: usize = 2;
 /// Counts are halved after this many uses for each entry, so that old fame fades.
 const USES_PER_ENTRY: usize = 10;
-/// Each side remembers its latest evictions, one for this many entries.
-const ENTRIES_PER_GHOST: usize = 10;
 const MAX_COUNT: u64 = 15;
 
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Window,
-    Main,
-}
-
-pub(super) struct History {
+pub(super) struct Sketch {
     entries: usize,
     /// A count-min sketch. A key has four of the sixteen 4-bit counters in one word.
     words: Vec<u64>,
     uses: usize,
-    /// Hashes lately evicted, by side. A newer one takes the place.
-    ghosts: Vec<[u64; 2]>,
 }
 
-impl History {
-    pub(super) fn for_entries(entries: usize) -> Self {
-        let (words, ghosts) = (entries * WORDS_PER_ENTRY + 1, entries / ENTRIES_PER_GHOST + 1);
-        Self { entries, words: vec![0; words], uses: 0, ghosts: vec![[0; 2]; ghosts] }
-    }
-
-    pub(super) fn entries(&self) -> usize {
-        self.entries
+impl Sketch {
+    pub(super) fn new(entries: usize) -> Self {
+        Self { entries, words: vec![0; entries * WORDS_PER_ENTRY + 1], uses: 0 }
     }
 
     pub(super) fn frequency(&self, hash: u64) -> u64 {
@@ -54,27 +39,10 @@ impl History {
             self.words.iter_mut().for_each(|word| *word = (*word >> 1) & 0x7777_7777_7777_7777);
         }
     }
-
-    /// Notes an eviction that more room on `side` would have avoided.
-    pub(super) fn remember(&mut self, hash: u64, side: Side) {
-        *self.ghost(hash, side) = hash;
-    }
-
-    /// For a key that missed: the side that would have had it with a little more room.
-    pub(super) fn take_regret(&mut self, hash: u64) -> Option<Side> {
-        let side = [Side::Window, Side::Main].into_iter().find(|&side| *self.ghost(hash, side) == hash)?;
-        *self.ghost(hash, side) = 0;
-        Some(side)
-    }
-
-    fn ghost(&mut self, hash: u64, side: Side) -> &mut u64 {
-        let at = place(hash, self.ghosts.len());
-        &mut self.ghosts[at][side as usize]
-    }
 }
 
 /// Maps the hash's high bits onto `0..places`.
-fn place(hash: u64, places: usize) -> usize {
+pub(super) fn place(hash: u64, places: usize) -> usize {
     ((u128::from(hash) * places as u128) >> 64) as usize
 }
 
