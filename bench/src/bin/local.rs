@@ -1,5 +1,6 @@
 //! Local hits and misses, through every interface, beside the fastest in-process caches.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::hint::black_box;
@@ -7,12 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
-use pingora_memory_cache::MemoryCache;
 use futures::FutureExt;
 use futures::future::try_join_all;
+use pingora_memory_cache::MemoryCache;
 use tokio::runtime::{Handle, Runtime};
 use tokio::task::yield_now;
-use tower_levee::future::Get;
 use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_levee::{
     BloomGuardLayer, CircuitBreakerLayer, Key, Keyspace, Levee, LocalHotCacheLayer, OriginRateLimitLayer,
@@ -63,6 +63,7 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
     keys().for_each(|key| quick.insert(key, (Arc::new(VALUE), Instant::now() + TTL)));
     keys().for_each(|key| pingora.put(&key, Arc::new(VALUE), Some(TTL)));
     keys().for_each(|key| moka.insert(key, Arc::new(VALUE)));
+    let unshared: HashMap<_, _, RandomState> = keys().map(|key| (key, Arc::new(VALUE))).collect();
 
     for (&shape, threads) in cases {
         let draw = |seed| zipf(if shape == "one hot key" { 1 } else { entries }, READS, seed);
@@ -74,6 +75,7 @@ fn hits<K: Key>(key_type: &str, entries: usize, shapes: &[&str], key: fn(u64) ->
             .ours("oneshot on a clone", on_threads(&reads, move |key| now(cloned.clone().oneshot(key.clone()))))
             .ours("Levee::get", on_threads(&reads, |key| now(levee.get(key.clone()))))
             .ours("Levee::get, full stack", on_threads(&reads, |key| now(full_stack.get(key.clone()))))
+            .ours("the floor: a HashMap, no lock or TTL", on_threads(&reads, |key| unshared.get(key).cloned()))
             .peer("quick_cache and a TTL check", on_threads(&reads, |key| quick.get(key).filter(unexpired)))
             .peer("pingora-memory-cache", on_threads(&reads, |key| pingora.get(key)))
             .peer("moka::sync", on_threads(&reads, |key| moka.get(key)))
@@ -111,8 +113,8 @@ fn read_through(job: String, capacity: u64, earlier: &[u64], reads: &[Vec<u64>])
             timed(earlier, reads, move |&key| wait(service.call(key)))
         })
         .ours("Levee::get", || {
-            let levee = Levee::new(&Keyspace::new("bench"), service());
-            timed(earlier, reads, |&key| wait::<Get<u64, Value>>(levee.get(key)))
+            let levee = Levee::<u64, Value>::new(&Keyspace::new("bench"), service());
+            timed(earlier, reads, |&key| wait(levee.get(key)))
         })
         .peer("moka::future try_get_with", || {
             let moka = moka_future(capacity);
@@ -189,10 +191,11 @@ fn main() {
     hits("u64", 10_000, &["one hot key", "Zipf"], |n| n);
     hits("String", 10_000, &["Zipf"], |n| format!("product:{n:08}"));
     hits("tuple", 10_000, &["Zipf"], |n| (n as u32 % 7, n));
-    for entries in [1_000, 1_000_000, 10_000_000] {
-        hits("u64", entries, &["Zipf"], |n| n);
-    }
+    hits("u64", 1_000, &["Zipf"], |n| n);
     misses();
     misses_that_wait(&runtime);
     singleflight();
+    // Last, because they leave the heap in pieces.
+    hits("u64", 1_000_000, &["Zipf"], |n| n);
+    hits("u64", 10_000_000, &["Zipf"], |n| n);
 }
