@@ -39,6 +39,15 @@ impl<T: ?Sized + Send + Sync> Handles<T> {
     }
 }
 
+impl<T: ?Sized + Send + Sync> Deref for Handles<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
 /// Threads share a stripe only past this many.
 const STRIPES: u8 = 16;
 

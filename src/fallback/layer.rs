@@ -38,7 +38,7 @@ impl<K: Key, V: Send + Sync + 'static> FallbackLayer<K, V> {
 
     /// A snapshot of the counts.
     pub fn stats(&self) -> FallbackStats {
-        FallbackStats { fallbacks: self.handle().fallbacks.get() }
+        FallbackStats { fallbacks: self.0.fallbacks.get() }
     }
 
     #[inline]

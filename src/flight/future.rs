@@ -15,7 +15,7 @@ use crate::{Cached, Error};
 /// A load that it has started or joined goes on when it is dropped.
 #[must_use = "futures do nothing unless polled"]
 pub struct ResponseFuture<V>(
-    // Dropped by hand: the compiler's own drop is too large to inline, and costs a tenth of a hit.
+    // Dropped by hand: the compiler's own drop is too large to inline, and would add a fifth to a hit.
     ManuallyDrop<Option<State<V>>>,
 );
 
