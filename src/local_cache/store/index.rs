@@ -1,7 +1,7 @@
 //! Finds a key's slot: hash tables, with the slots inline, under locks that favour readers.
 //!
-//! A lock-free map boxes each entry, and that one more cache miss doubles the time of a hit in a large
-//! cache. Here a reader takes its own thread's part of a lock, so readers never wait for each other.
+//! A lock-free map boxes each entry, which costs a hit one more cache miss and an insert an allocation.
+//! Here a reader takes only its own thread's part of a lock, so readers never wait for each other.
 
 use std::hash::{BuildHasher, Hash};
 use std::mem;
