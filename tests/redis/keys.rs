@@ -173,4 +173,6 @@ async fn names_stay_the_same() {
         names(&ids()).await,
         ["items:5#6d7587b404753dca", "items:5#929e358d27ae3ee2", "items:5#ea93dc3eafd9b01e"]
     );
+    // The type decides, so a key that lacks the untagged part has a fingerprint too.
+    assert_eq!(names(&[None::<Id>]).await, ["items:~#05264b395baf644c"]);
 }

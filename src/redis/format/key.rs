@@ -13,7 +13,8 @@ use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::replay::{Guessed, replay};
-use super::tokens::{Form, Group, Token, record};
+use super::tokens::{Form, Group, Tape, Token, record};
+use super::untagged::has_untagged_part;
 use super::{Codec, MessagePack};
 use crate::call::caught;
 
@@ -23,17 +24,23 @@ pub(in crate::redis) const MAX_KEY_LEN: usize = 8 * 1024;
 /// The names that belong to one keyspace.
 pub(in crate::redis) struct Namespace {
     start: Vec<u8>,
+    /// Whether every key ends in a fingerprint.
+    untagged: bool,
     /// Its hash tag puts the streams of all keyspaces in one slot, so that one `XREAD` follows them.
     pub(in crate::redis) stream: Bytes,
 }
 
 impl Namespace {
     /// `prefix` is empty or ends in `:`.
-    pub(in crate::redis) fn new(prefix: &str, keyspace: &str) -> Self {
+    pub(in crate::redis) fn new<K: DeserializeOwned>(prefix: &str, keyspace: &str) -> Self {
         let mut name = Text(Vec::new());
         name.escaped(keyspace.as_bytes(), false);
         let (prefix, name) = (prefix.as_bytes(), &name.0[..]);
-        Self { start: [prefix, name, b":"].concat(), stream: [prefix, b"{levee}:", name].concat().into() }
+        Self {
+            start: [prefix, name, b":"].concat(),
+            untagged: has_untagged_part::<K>(),
+            stream: [prefix, b"{levee}:", name].concat().into(),
+        }
     }
 
     /// `None` if the key does not read back as itself, so that another may be written just like it.
@@ -46,14 +53,8 @@ impl Namespace {
         let mut text = Text(Vec::with_capacity(self.start.len() + 40));
         text.0.extend_from_slice(&self.start);
         text.value(&mut &tape[..])?;
-        let (read, guessed) = replay::<K>(tape, Form::Readable);
-        let is_same = read.as_ref() == Some(key);
-        match guessed {
-            Guessed::Nothing if is_same => {}
-            Guessed::Nothing => return None,
-            // A string could end like a fingerprint.
-            Guessed::Strings if is_same && !text.0.contains(&b'#') && is_only_lenient(key) => {}
-            _ => text.display(format_args!("#{:016x}", fingerprint(key)?))?,
+        if self.untagged || needs_fingerprint(key, tape, &text)? {
+            text.display(format_args!("#{:016x}", fingerprint(key)?))?;
         }
         Some(text.0.into())
     }
@@ -61,6 +62,18 @@ impl Namespace {
     /// The pattern for `SCAN` that matches these keys and no others.
     pub(in crate::redis) fn pattern(&self) -> Vec<u8> {
         self.start.iter().flat_map(|&byte| [b'\\', byte]).chain(*b"*").collect()
+    }
+}
+
+/// Finds an untagged part that made-up data does not reach. `None` if the key reads back as another.
+fn needs_fingerprint<K: Serialize + DeserializeOwned + Eq>(key: &K, tape: Tape, text: &Text) -> Option<bool> {
+    let (read, guessed) = replay::<K>(tape, Form::Readable);
+    let is_same = read.as_ref() == Some(key);
+    match guessed {
+        Guessed::Nothing => is_same.then_some(false),
+        // A string could end like a fingerprint.
+        Guessed::Strings => Some(!is_same || text.0.contains(&b'#') || !is_only_lenient(key)),
+        Guessed::Others => Some(true),
     }
 }
 

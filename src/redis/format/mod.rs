@@ -6,6 +6,7 @@ mod key;
 mod payload;
 mod replay;
 mod tokens;
+mod untagged;
 
 pub use self::codec::{Codec, MessagePack};
 pub(super) use self::header::{Claim, Content, HEADER_LEN, Header, Kind, OWNER_LEN};

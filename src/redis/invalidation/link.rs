@@ -39,7 +39,7 @@ impl Link {
                     None => keyspace.forget_all(),
                 }
             };
-            let names = Namespace::new(&hub.settings.prefix, keyspace.name());
+            let names = Namespace::new::<K>(&hub.settings.prefix, keyspace.name());
             let channel =
                 Channel::new(hub.client.clone(), hub.settings.clone(), keyspace.name(), names, Box::new(forget));
             let link = Arc::new(Self { hub: hub.clone(), channel: Arc::new(channel) });
