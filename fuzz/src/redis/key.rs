@@ -54,7 +54,8 @@ thread_local! {
 /// No two keys, of one keyspace or of two, have the same name in Redis.
 pub fn key(data: &[u8]) {
     let Ok((keyspace, key)) = Unstructured::new(data).arbitrary::<(Text, Key)>() else { return };
-    let names = Namespace::new("", &keyspace.0);
+    // As for a type whose untagged part goes unnoticed, so that each key must find its own.
+    let names = Namespace::new::<()>("", &keyspace.0);
     let name = names.key(&key).expect("every such key serialises");
     // A brace would choose its Cluster slot, or make it a stream's name.
     assert!(name.iter().all(|byte| *byte > b' ' && !b"{}".contains(byte)), "{name:?}");

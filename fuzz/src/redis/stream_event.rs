@@ -21,7 +21,7 @@ enum Input<'a> {
 
 /// An event names the key that was sent or is a clear. It is never lost, and never names another key.
 pub fn stream_event(data: &[u8]) {
-    let names = Namespace::new("", "items");
+    let names = Namespace::new::<()>("", "items");
     let receive = |key: &Key, packed: Vec<u8>| {
         let notice = Notice { key: names.key(key).unwrap(), packed: packed.into() };
         let args = Event::Key(notice).publish(&names.stream, 1, "bb").0;
