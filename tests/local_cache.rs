@@ -411,6 +411,23 @@ async fn traffic_that_suits_a_plain_lru_gets_its_hits() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_key_that_came_back_displaces_one_that_did_not() {
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity(1_000));
+    let strangers = |first: u64| first..first + 1_200;
+    f.loads_for(strangers(10_000).chain(0..500).chain(strangers(20_000)).chain(0..500)).await;
+    let loads = f.loads_for(strangers(30_000).chain(0..500)).await - 1_200;
+    assert!(loads <= 100, "{loads} loads");
+}
+
+#[tokio::test(start_paused = true)]
+async fn favourites_that_are_no_longer_read_make_room() {
+    // Working sets too large for the cache follow each other, so an LRU has no hit. Each is read four times.
+    let reads = (0..120_000).map(|n| n / 6_000 * 10_000 + n % 1_500);
+    let hits = 120_000 - fixture(3_600 * SECOND, |cache| cache.capacity(1_000)).loads_for(reads).await;
+    assert!(hits >= 11_000, "{hits} hits");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_heavy_value_is_stored_when_it_comes_back() {
     let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(1_000, |_, _| 300));
     assert!(f.loads_for((0..100).flat_map(|key| [key; 5])).await <= 200);

@@ -37,6 +37,7 @@ fn main() -> anyhow::Result<()> {
         ("newest first".into(), reshaped(|at, key| 1_000_000 + at / 4 - key / 5)),
         ("5,100 keys among strangers".into(), reshaped(|at, _| if at % 2 == 0 { at / 2 % 5_100 } else { 10_000 + at })),
         ("working sets of 800".into(), reshaped(|at, _| at / 4_000 * 1_000 + at % 800)),
+        ("working sets of 1,500".into(), reshaped(|at, _| at / 6_000 * 10_000 + at % 1_500)),
         ("each key twice, far apart".into(), reshaped(|at, _| 10_000 + at / 2 - at % 2 * 4_000)),
         ("loop of 1,500".into(), reshaped(|at, _| at % 1_500)),
         ("loop of 12,000".into(), reshaped(|at, _| at % 12_000)),

@@ -140,7 +140,7 @@ impl<K: Key, V> Store<K, V> {
             return litter.extend(self.remove(key));
         }
         let (hash, key, is_value) = (self.index.hash(key), key.clone(), entry.value().is_some());
-        let ticket = Ticket { weight, keep_until, read: false };
+        let ticket = Ticket::new(weight, keep_until);
         let reported = AtomicU8::new(self.tick.load(Relaxed));
         let slot = Slot { entry, reported, copies: Copies::default(), last_sampler: Sampler::default() };
 

@@ -20,7 +20,7 @@ const ENTRIES_PER_GHOST: [usize; 2] = [20, 4];
 /// The size of the simulated LRU.
 const SAMPLE_ENTRIES: usize = 500;
 /// The steps for each hit that only the LRU had.
-const STEPS_WHEN_BEHIND: f64 = 3.0;
+const STEPS_WHEN_BEHIND: f64 = 1.5;
 /// A lead over the LRU counts up to this many hits for each entry, so that a change in the traffic soon uses it up.
 const MAX_LEAD: f64 = 0.3;
 

@@ -21,14 +21,25 @@ const PROTECTED_SHARE: f64 = 0.8;
 const TICKS_PER_TURNOVER: usize = 16;
 /// Bounds the work of one eviction from a region that is full of busy keys.
 const MAX_PROMOTIONS: usize = 64;
+/// How often the protected region gives up its least recent keys while the cache turns over once: at
+/// rest, and while those turn out to be no longer read.
+const FADES_PER_TURNOVER: usize = 2;
+const FADES_OF_DEAD_KEYS: usize = 128;
 
 /// An entry, as the policy knows it.
 #[derive(Clone, Copy)]
 pub(crate) struct Ticket {
-    pub(super) weight: u64,
-    pub(super) keep_until: Time,
+    weight: u64,
+    keep_until: Time,
     /// Whether it has been read since it joined its queue.
-    pub(super) read: bool,
+    read: bool,
+    was_protected: bool,
+}
+
+impl Ticket {
+    pub(super) fn new(weight: u64, keep_until: Time) -> Self {
+        Self { weight, keep_until, read: false, was_protected: false }
+    }
 }
 
 /// Keys go by their 64-bit hash, which is never zero.
@@ -43,6 +54,7 @@ pub(super) struct Policy {
     expected_entries: usize,
     tick: u8,
     new_keys_this_tick: usize,
+    new_keys_until_fade: usize,
 }
 
 impl Policy {
@@ -59,6 +71,7 @@ impl Policy {
             expected_entries: 0,
             tick: 0,
             new_keys_this_tick: 0,
+            new_keys_until_fade: 0,
         }
     }
 
@@ -124,6 +137,10 @@ impl Policy {
         if self.new_keys_this_tick > entries / TICKS_PER_TURNOVER {
             (self.tick, self.new_keys_this_tick) = (self.tick.wrapping_add(1), 0);
         }
+        match self.new_keys_until_fade.checked_sub(1) {
+            Some(left) => self.new_keys_until_fade = left,
+            None => self.new_keys_until_fade = entries / self.fade(),
+        }
         // History costs memory, so it starts when eviction draws near and is sized by what is there.
         if self.weight() > self.capacity / 2 && entries > self.expected_entries.saturating_mul(2) {
             self.expected_entries = (entries as f64 * self.capacity as f64 / self.weight() as f64) as usize;
@@ -134,6 +151,17 @@ impl Policy {
                 self.border.adopt(hash, ticket);
             }
         }
+    }
+
+    /// Puts the least recent protected keys on probation, or dead ones would stay until as many others had
+    /// proved themselves. Gives how often to do so in a turnover.
+    fn fade(&mut self) -> usize {
+        let mut busiest = None;
+        self.protected.trim_to(self.protected.weight().saturating_sub(1), |hash, ticket| {
+            busiest = busiest.max(Some(self.sketch.frequency(hash)));
+            self.probation.push(hash, ticket);
+        });
+        if busiest == Some(0) { FADES_OF_DEAD_KEYS } else { FADES_PER_TURNOVER }
     }
 
     fn make_room(&mut self, evict: &mut impl FnMut(u64)) {
@@ -155,11 +183,17 @@ impl Policy {
     fn admit_or_reject(&mut self) -> Option<(u64, Ticket)> {
         let (hash, candidate) = self.window.pop()?;
         if self.main_weight() + candidate.weight > self.main_room() {
-            let Some(victim) = self.next_victim() else { return Some((hash, candidate)) };
+            let Some((victim, ticket)) = self.next_victim() else { return Some((hash, candidate)) };
             let (frequency, rival) = (self.sketch.frequency(hash), self.sketch.frequency(victim));
-            // A lead of one is chance, and would make a loop over too many keys evict itself.
-            if frequency <= rival + 1 {
-                if rival > frequency {
+            let wins = match (frequency, rival) {
+                // The victim has had its time. Any other may be waiting for a long loop to come round.
+                (_, 0) if ticket.was_protected => true,
+                (2, 1) => true,
+                // Between busier keys a lead of one is chance, and would make a loop over too many evict itself.
+                _ => frequency > rival + 1,
+            };
+            if !wins {
+                if rival > 1 {
                     // Or one key with old fame would bar the door for all.
                     self.probation.rotate();
                 }
@@ -173,14 +207,14 @@ impl Policy {
     /// Brings the main region's weakest key to the head of probation.
     ///
     /// Keys are protected only when they get there, so that a cache with room never pays for it.
-    fn next_victim(&mut self) -> Option<u64> {
+    fn next_victim(&mut self) -> Option<(u64, Ticket)> {
         for _ in 0..MAX_PROMOTIONS {
             let Some((hash, ticket)) = self.probation.pop_if(|oldest| oldest.read) else { break };
-            self.protected.push(hash, Ticket { read: false, ..ticket });
+            self.protected.push(hash, ticket);
         }
         let room = (self.main_room() as f64 * PROTECTED_SHARE) as u64;
         self.protected.trim_to(room, |hash, ticket| self.probation.push(hash, ticket));
-        self.probation.oldest().map(|(hash, _)| hash)
+        self.probation.oldest()
     }
 
     fn main_room(&self) -> u64 {

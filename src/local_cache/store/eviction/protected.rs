@@ -57,7 +57,7 @@ impl Protected {
     pub(super) fn push(&mut self, hash: u64, ticket: Ticket) {
         self.weight += ticket.weight;
         self.len += 1;
-        self.moka.insert(hash, ticket);
+        self.moka.insert(hash, Ticket { read: false, was_protected: true, ..ticket });
     }
 
     pub(super) fn remove(&mut self, hash: u64) {
@@ -73,7 +73,7 @@ impl Protected {
             return;
         }
         let weight = self.capacity - (room - room / TRIMS_PER_TURNOVER);
-        self.moka.insert(BALLAST, Ticket { weight, keep_until: Time::NEVER, read: false });
+        self.moka.insert(BALLAST, Ticket::new(weight, Time::NEVER));
         self.moka.run_pending_tasks();
         self.moka.invalidate(&BALLAST);
         for (hash, ticket) in self.pushed_out.try_iter() {
