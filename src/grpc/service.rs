@@ -20,7 +20,7 @@ use crate::cached::Outcome;
 use crate::call::caught;
 use crate::http::origin::Reply;
 use crate::http::sharing::reading::Reading;
-use crate::http::sharing::{Found, Label, Question};
+use crate::http::sharing::{Found, Label, Question, Scope};
 use crate::http::{HttpService, ResponseBody, ResponseFuture, StoredResponse, fields};
 use crate::{Error, Key};
 
@@ -106,7 +106,7 @@ impl<K> Cache<K> {
     }
 
     /// The key and scope of a call whose body is exactly one message.
-    fn identify(&self, head: &Parts, framed: &[u8]) -> Option<(K, Bytes)> {
+    fn identify(&self, head: &Parts, framed: &[u8]) -> Option<(K, Scope)> {
         let field = |name| head.headers.get(name).map_or(&[][..], |value| value.as_bytes());
         let flag = *framed.first()?;
         let encoding = if flag == 0 { b"" } else { field("grpc-encoding") };
@@ -116,8 +116,8 @@ impl<K> Cache<K> {
 
         // Neither a path nor a header can hold a line feed.
         let metadata = metadata.as_ref().map_or(&[][..], |digest| digest);
-        let scope = [head.uri.path().as_bytes(), field("content-type"), &[flag], encoding, metadata].join(&b'\n');
-        Some((key, scope.into()))
+        let target = [head.uri.path().as_bytes(), field("content-type"), &[flag], encoding, metadata].join(&b'\n');
+        Some((key, Scope { target: target.into(), forwarding: Bytes::new() }))
     }
 }
 

@@ -6,7 +6,7 @@ use http::{HeaderValue, Method};
 
 use super::directives::Directives;
 use super::layer::Cache;
-use super::sharing::StoredResponse;
+use super::sharing::{Scope, StoredResponse};
 use super::target::is_forwarding;
 use crate::{Cached, Key};
 
@@ -87,7 +87,12 @@ impl<K: Key> Cache<K> {
 
     /// Whether `stored` is a hit for this request.
     #[inline]
-    pub(super) fn serves(&self, head: &Parts, scope: &[u8], stored: &Cached<StoredResponse>) -> bool {
+    pub(super) fn serves(
+        &self,
+        head: &Parts,
+        scope: &Scope<impl AsRef<[u8]>>,
+        stored: &Cached<StoredResponse>,
+    ) -> bool {
         StoredResponse::is_hit(stored, head, scope) && self.policy.accepts(&head.headers, stored)
     }
 }

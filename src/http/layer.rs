@@ -11,7 +11,7 @@ use tower_layer::Layer;
 use super::course::Seen;
 use super::policy::Policy;
 use super::service::Route;
-use super::sharing::Responses;
+use super::sharing::{Responses, Scope};
 use super::target::{forwarding, original_uri};
 use super::{HttpCache, KeyedLayer, ResponseStats, StoredResponse, UriKey};
 use crate::call::caught;
@@ -153,12 +153,13 @@ impl<K: Key> Cache<K> {
 
     /// A key that is good for a look in the local cache, and the request's scope if it finds anything there.
     #[inline]
-    pub(super) fn guess<'a>(&self, request: &'a Parts, seen: Seen<'_>) -> Option<(K, Cow<'a, [u8]>)> {
+    pub(super) fn guess<'a>(&self, request: &'a Parts, seen: Seen<'_>) -> Option<(K, Scope<Cow<'a, [u8]>>)> {
         let Some(convert) = self.from_uri_key else {
-            return Some((self.key_of(request)?, original_uri(request).path().as_bytes().into()));
+            let target = original_uri(request).path().as_bytes().into();
+            return Some((self.key_of(request)?, Scope { target, forwarding: Cow::Borrowed(&[]) }));
         };
-        let scope = if seen.is_forwarded { forwarding(&request.headers).into() } else { Cow::Borrowed(&[][..]) };
-        Some((convert(UriKey::guess(request, seen.host)?), scope))
+        let forwarding = if seen.is_forwarded { forwarding(&request.headers).into() } else { Cow::Borrowed(&[][..]) };
+        Some((convert(UriKey::guess(request, seen.host)?), Scope { target: Cow::Borrowed(&[]), forwarding }))
     }
 
     /// Whether [`guess`](Self::guess) gave the request's true `key`.
@@ -167,10 +168,15 @@ impl<K: Key> Cache<K> {
         self.from_uri_key.is_none_or(|convert| guess().map(convert).as_ref() == Some(key))
     }
 
-    pub(super) fn scope_of(&self, request: &Parts) -> Bytes {
+    pub(super) fn scope_of(&self, request: &Parts) -> Scope {
         match self.from_uri_key {
-            Some(_) => [UriKey::spelling(request), forwarding(&request.headers)].concat().into(),
-            None => Bytes::copy_from_slice(original_uri(request).path().as_bytes()),
+            Some(_) => {
+                Scope { target: UriKey::spelling(request).into(), forwarding: forwarding(&request.headers).into() }
+            }
+            None => Scope {
+                target: Bytes::copy_from_slice(original_uri(request).path().as_bytes()),
+                forwarding: Bytes::new(),
+            },
         }
     }
 }

@@ -79,5 +79,7 @@ async fn a_response_that_the_first_release_stored_is_a_hit() {
     let page = site.send("GET /a", &[("x-theme", "dark")]).await;
     assert_eq!((&*page.body, page.header("cache-status"), calls.count()), ("1", "levee; hit", 0));
     assert_eq!(page.headers["x-raw"].as_bytes(), b"caf\xe9");
+    let proxied = site.send("GET /a", &[("x-theme", "dark"), ("x-forwarded-proto", "https")]).await;
+    assert_eq!(proxied.header("cache-status"), "levee; hit");
     assert_eq!(site.send("GET /a", &[("x-theme", "light")]).await.header("cache-status"), "levee; fwd=miss");
 }

@@ -5,20 +5,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, future};
 
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::request::Parts;
 use tower::Service;
 
-use super::{Leader, StoredResponse};
+use super::{Leader, Scope, StoredResponse};
 use crate::cached::Outcome;
 use crate::{Cached, Error, Key, Keyspace};
 
 /// A request without its body.
 pub(crate) struct Question {
     pub(crate) head: Parts,
-    /// What keeps requests with one key apart, whatever their responses say: their route, for one.
-    pub(crate) scope: Bytes,
+    pub(crate) scope: Scope,
 }
 
 /// One request, and its way to the origin.

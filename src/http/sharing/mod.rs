@@ -29,6 +29,7 @@ pub(crate) use self::found::Found;
 pub(crate) use self::label::Label;
 pub(crate) use self::leader::Leader;
 pub(crate) use self::reuse::Reuse;
+pub(crate) use self::selector::Scope;
 use self::selector::Selector;
 pub use self::stack::KeyedLayer;
 use self::stack::Stack;

@@ -32,9 +32,20 @@ impl<K> Responses<K> {
     }
 }
 
+/// What keeps requests with one key apart, whatever their responses say.
+pub(crate) struct Scope<B = Bytes> {
+    /// Their route, for one.
+    pub(crate) target: B,
+    /// What a proxy reports of their URL.
+    pub(crate) forwarding: B,
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Selector {
     scope: Bytes,
+    /// `None` in a stored response that does not say, which answers any.
+    #[serde(default)]
+    forwarding: Option<Bytes>,
     /// An answer to HEAD is no answer to GET.
     head_only: bool,
     /// The request's value for each field that the response varies on.
@@ -45,7 +56,8 @@ impl Selector {
     pub(super) fn new<'a>(question: &Question, vary: impl IntoIterator<Item = &'a str>) -> Self {
         let value = |name| normalised(&question.head.headers, name).map(|value| Bytes::copy_from_slice(&value));
         Self {
-            scope: question.scope.clone(),
+            scope: question.scope.target.clone(),
+            forwarding: Some(question.scope.forwarding.clone()),
             head_only: question.head.method == Method::HEAD,
             fields: vary.into_iter().map(|name| (name.to_owned(), value(name))).collect(),
         }
@@ -57,9 +69,11 @@ impl Selector {
     }
 
     #[inline]
-    pub(super) fn selects(&self, head: &Parts, scope: &[u8]) -> bool {
+    pub(super) fn selects(&self, head: &Parts, scope: &Scope<impl AsRef<[u8]>>) -> bool {
+        let same = |ours: &[u8], theirs: &[u8]| (ours.is_empty() && theirs.is_empty()) || ours == theirs;
         (!self.head_only || head.method == Method::HEAD)
-            && ((self.scope.is_empty() && scope.is_empty()) || self.scope == scope)
+            && same(&self.scope, scope.target.as_ref())
+            && self.forwarding.as_ref().is_none_or(|forwarding| same(forwarding, scope.forwarding.as_ref()))
             && (self.fields.is_empty() || self.selects_fields(&head.headers))
     }
 
@@ -70,7 +84,9 @@ impl Selector {
 
     pub(super) fn size(&self) -> usize {
         let field_size = |(name, value): &(String, Option<Bytes>)| name.len() + value.as_ref().map_or(0, Bytes::len);
-        self.scope.len() + self.fields.iter().map(field_size).sum::<usize>()
+        self.scope.len()
+            + self.forwarding.as_ref().map_or(0, Bytes::len)
+            + self.fields.iter().map(field_size).sum::<usize>()
     }
 }
 

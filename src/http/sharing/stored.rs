@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::capture::Captured;
 use super::label::{Label, age_value};
 use super::selector::Selector;
-use super::{Question, Terms, wire};
+use super::{Question, Scope, Terms, wire};
 use crate::Cached;
 use crate::http::{ResponseBody, remove_hop_by_hop};
 
@@ -99,7 +99,7 @@ impl StoredResponse {
 
     /// Whether it is all there is to this request's look-up.
     #[inline]
-    pub(crate) fn is_hit(this: &Cached<Self>, head: &Parts, scope: &[u8]) -> bool {
+    pub(crate) fn is_hit(this: &Cached<Self>, head: &Parts, scope: &Scope<impl AsRef<[u8]>>) -> bool {
         Self::is_usable(this) && this.selector.selects(head, scope)
     }
 
