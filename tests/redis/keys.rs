@@ -117,8 +117,31 @@ async fn keys_with_an_untagged_enum_keep_their_own_values() {
         One { tenant: uuid::Uuid, id: Option<Id> },
     }
     assert_eq!(names(&ids().map(|id| Nested::One { tenant: uuid::Uuid::nil(), id: Some(id) })).await.len(), 3);
-    assert_eq!(names(&ids().map(|id| (day(), id))).await.len(), 3);
-    assert_eq!(names(&ids().map(|id| BTreeMap::from([(1, (day(), vec![id]))]))).await.len(), 3);
+    assert_eq!(names(&[Id::Number(5), Id::Alias("5".into())].map(|id| (day(), id))).await, ["items:2024-02-29:5"]);
+}
+
+#[tokio::test]
+async fn keys_that_share_a_name_keep_their_own_values_and_absences() {
+    let (server, items) = (Server::start(), Keyspace::<(Day, Id), String>::new("items"));
+    let find = |id: &Id| (*id != Id::Text("5".into())).then(|| format!("{id:?}"));
+    let tier = RedisCacheLayer::new(&items, &store(server.url()), MINUTE);
+    let levee = Levee::new(&items, tier.layer(Origin::new(move |(_, id): &(Day, Id)| find(id))));
+    for id in ids().iter().chain(&ids()).flat_map(|id| [id; 2]) {
+        assert_eq!(levee.get_optional((day(), id.clone())).await.unwrap().as_deref(), find(id).as_ref());
+    }
+    assert_eq!((server.run::<Vec<String>>("KEYS items:*").len(), tier.stats().hits), (1, 6));
+}
+
+#[tokio::test]
+async fn an_entry_without_its_keys_mark_is_a_hit() {
+    let (server, origin) = (Server::start(), Origin::new(|_| Some(2u8)));
+    let plain = Keyspace::<(Day, u64), u8>::new("items");
+    let tier = RedisCacheLayer::new(&plain, &store(server.url()), MINUTE);
+    Levee::new(&plain, tier.layer(Origin::new(|_| Some(1u8)))).get((day(), 5)).await.unwrap();
+
+    let marked = Keyspace::<(Day, Id), u8>::new("items");
+    let tier = RedisCacheLayer::new(&marked, &store(server.url()), MINUTE);
+    assert_eq!(*Levee::new(&marked, tier.layer(origin)).get((day(), Id::Number(5))).await.unwrap(), 1);
 }
 
 #[tokio::test]
@@ -150,6 +173,16 @@ async fn names_stay_the_same() {
             third: Option<Option<u8>>,
         },
     }
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    #[serde(tag = "type", content = "data")]
+    enum Tagged {
+        Item { id: u64 },
+    }
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    struct OneWay {
+        #[serde(rename(serialize = "number"))]
+        id: u64,
+    }
     /// Like the ids and dates of some crates, it takes any data where that is human-readable.
     #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
     struct Lenient(String);
@@ -173,6 +206,8 @@ async fn names_stay_the_same() {
         names(&ids()).await,
         ["items:5#6d7587b404753dca", "items:5#929e358d27ae3ee2", "items:5#ea93dc3eafd9b01e"]
     );
+    assert_eq!(names(&[Tagged::Item { id: 7 }]).await, ["items:Item:7"]);
+    assert_eq!(names(&[OneWay { id: 7 }]).await, ["items:7"]);
     // The type decides, so a key that lacks the untagged part has a fingerprint too.
     assert_eq!(names(&[None::<Id>]).await, ["items:~#05264b395baf644c"]);
 }

@@ -5,7 +5,7 @@ use arbitrary::{Arbitrary, Unstructured};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::format::Namespace;
+use super::format::{Name, Namespace};
 
 /// Short, and mostly of the characters that the encoding uses, so that a collision is easy to find.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,15 +48,15 @@ pub(super) enum Untagged {
 }
 
 thread_local! {
-    static SEEN: RefCell<HashMap<Bytes, (Text, Key)>> = RefCell::default();
+    static SEEN: RefCell<HashMap<(Bytes, u32), (Text, Key)>> = RefCell::default();
 }
 
-/// No two keys, of one keyspace or of two, have the same name in Redis.
+/// No two keys, of one keyspace or of two, have the same name and mark in Redis.
 pub fn key(data: &[u8]) {
     let Ok((keyspace, key)) = Unstructured::new(data).arbitrary::<(Text, Key)>() else { return };
     // As for a type whose untagged part goes unnoticed, so that each key must find its own.
     let names = Namespace::new::<()>("", &keyspace.0);
-    let name = names.key(&key).expect("every such key serialises");
+    let Name { text: name, mark } = names.name(&key).expect("every such key serialises");
     // A brace would choose its Cluster slot, or make it a stream's name.
     assert!(name.iter().all(|byte| *byte > b' ' && !b"{}".contains(byte)), "{name:?}");
     SEEN.with_borrow_mut(|seen| {
@@ -64,6 +64,6 @@ pub fn key(data: &[u8]) {
             seen.clear();
         }
         let owner = (keyspace, key);
-        assert_eq!(*seen.entry(name).or_insert_with(|| owner.clone()), owner);
+        assert_eq!(*seen.entry((name, mark)).or_insert_with(|| owner.clone()), owner);
     });
 }

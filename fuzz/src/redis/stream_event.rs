@@ -23,7 +23,7 @@ enum Input<'a> {
 pub fn stream_event(data: &[u8]) {
     let names = Namespace::new::<()>("", "items");
     let receive = |key: &Key, packed: Vec<u8>| {
-        let notice = Notice { key: names.key(key).unwrap(), packed: packed.into() };
+        let notice = Notice { key: names.name(key).unwrap().text, packed: packed.into() };
         let args = Event::Key(notice).publish(&names.stream, 1, "bb").0;
         let fields = [("from", "bb".into()), ("key", args[1].clone()), ("packed", args[2].clone())];
         let fields = fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();

@@ -66,7 +66,7 @@ impl<K: Key + Serialize + DeserializeOwned, V: Send + Sync + 'static> RedisCache
             freshness: Freshness::new(ttl),
             lease: Duration::from_secs(2),
             packer: Packer { codec: Arc::new(codec), schema: 0, compress_above: 4 << 10, max_size: 16 << 20 },
-            name_key: |names, key| names.key(key),
+            name_key: |names, key| names.name(key),
         };
         Self { keyspace: keyspace.clone(), link: Link::of(keyspace, store.hub()), settings, tier: Arc::default() }
     }

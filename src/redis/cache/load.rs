@@ -78,7 +78,8 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
         });
         let (outcome, storable) = loaded.await;
         match storable {
-            Some((payload, deadlines)) => {
+            Some((mut payload, deadlines)) => {
+                payload.content.schema ^= self.visit.mark;
                 let unchanged = Box::pin(lease.fill(&mut self.visit, payload, deadlines)).await;
                 tier.unchanged.add(unchanged.into());
             }
@@ -107,7 +108,7 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
                 Some(reply) => reply,
                 None => self.visit.get(channel).await?,
             };
-            let entry = tier.open(reply).await;
+            let entry = tier.open(reply, self.visit.mark).await;
             let now = Time::now();
             if let Some(outcome) = self.settled_by(&entry, now) {
                 return Ok(Turn::Answered(outcome));
@@ -135,7 +136,7 @@ impl<K: Key, V: Send + Sync + 'static> Load<K, V> {
     async fn filled_by(&mut self, token: u64) -> Option<Outcome<V>> {
         self.wait_out(token, Time::NEVER).await.ok()?;
         let reply = self.visit.get(self.tier.channel()).await.ok()?;
-        let entry = self.tier.open(reply).await;
+        let entry = self.tier.open(reply, self.visit.mark).await;
         self.settled_by(&entry, Time::now())
     }
 

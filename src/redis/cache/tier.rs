@@ -18,7 +18,7 @@ use crate::context::LoadContext;
 use crate::flight::{Flights, Landing, ResponseFuture};
 use crate::freshness::Freshness;
 use crate::redis::client::Reply;
-use crate::redis::format::{Content, HEADER_LEN, Header, Kind, MAX_KEY_LEN, Namespace, Packer, Payload};
+use crate::redis::format::{Content, HEADER_LEN, Header, Kind, MAX_KEY_LEN, Name, Namespace, Packer, Payload};
 use crate::redis::invalidation::{Channel, Link};
 use crate::telemetry::{Counter, Labels};
 use crate::{Cached, Error, Key, Keyspace, Source};
@@ -30,7 +30,7 @@ pub(super) struct Settings<K, V> {
     pub(super) freshness: Freshness,
     pub(super) lease: Duration,
     pub(super) packer: Packer<V>,
-    pub(super) name_key: fn(&Namespace, &K) -> Option<Bytes>,
+    pub(super) name_key: fn(&Namespace, &K) -> Option<Name>,
 }
 
 impl<K, V> Clone for Settings<K, V> {
@@ -94,10 +94,10 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
     {
         self.link.start();
         let sight = 'look: {
-            let Some(key) = self.name(request.borrow()) else { break 'look None };
-            let mut visit = Visit::new(self.channel(), key, LoadContext::is_live());
+            let Some(name) = self.name(request.borrow()) else { break 'look None };
+            let mut visit = Visit::new(self.channel(), name, LoadContext::is_live());
             let Ok(reply) = visit.begin(self.channel()).await else { break 'look None };
-            let entry = self.open(reply).await;
+            let entry = self.open(reply, visit.mark).await;
             if let Some(reading) = entry.read(Time::now()).filter(|reading| !reading.refresh_due) {
                 return self.counted(&self.hits, reading.outcome);
             }
@@ -144,31 +144,32 @@ impl<K: Key, V: Send + Sync + 'static> Tier<K, V> {
         })
     }
 
-    fn name(&self, key: &K) -> Option<Bytes> {
-        let name = (self.settings.name_key)(&self.channel().names, key).filter(|name| name.len() <= MAX_KEY_LEN);
+    fn name(&self, key: &K) -> Option<Name> {
+        let name = (self.settings.name_key)(&self.channel().names, key).filter(|name| name.text.len() <= MAX_KEY_LEN);
         if name.is_none() {
-            self.report_unstorable("the key is longer than 8 KiB or does not deserialise to an equal key");
+            self.report_unstorable("the key is longer than 8 KiB or serialises just like another");
         }
         name
     }
 
-    /// Reads what a key holds.
-    pub(super) async fn open(self: &Arc<Self>, reply: Reply) -> Entry<V> {
+    /// Reads what Redis holds for a key with this [mark](Name::mark).
+    pub(super) async fn open(self: &Arc<Self>, reply: Reply, mark: u32) -> Entry<V> {
         let size = |raw: &Bytes| Header::parse(raw).map_or(0, |header| raw.len().max(header.content.size as usize));
         if reply.bytes.as_ref().map_or(0, size) < LARGE {
-            return self.decode(reply);
+            return self.decode(reply, mark);
         }
         self.has_large_values.store(true, Relaxed);
         let (tier, clock) = (self.clone(), reply.clock);
-        tokio::task::spawn_blocking(move || tier.decode(reply)).await.unwrap_or_else(|_| Entry::missing(clock))
+        tokio::task::spawn_blocking(move || tier.decode(reply, mark)).await.unwrap_or_else(|_| Entry::missing(clock))
     }
 
-    fn decode(&self, Reply { bytes: raw, clock, .. }: Reply) -> Entry<V> {
+    fn decode(&self, Reply { bytes: raw, clock, .. }: Reply, mark: u32) -> Entry<V> {
         let Some(raw) = raw else { return Entry::missing(clock) };
         let (header, policy) = (Header::parse(&raw), self.settings.freshness);
         let stored = match header.map(|header| header.content) {
             Some(Content { kind: Kind::Nothing, .. }) => return Entry { raw: Some(raw), header, clock, stored: None },
-            Some(content) if content.schema == self.settings.packer.schema => {
+            // An entry with no mark is from a writer that sets none.
+            Some(content) if [mark, 0].contains(&(content.schema ^ self.settings.packer.schema)) => {
                 let fresh_until = clock.local(content.fresh_until);
                 if content.kind == Kind::Absence {
                     Some(Stored { outcome: Err(Error::not_found_until(fresh_until)), fresh_until, policy })

@@ -7,19 +7,20 @@ use bytes::Bytes;
 use crate::clock::Time;
 use crate::redis::StoreError;
 use crate::redis::client::{Gate, Reply, Request};
-use crate::redis::format::HEADER_LEN;
+use crate::redis::format::{HEADER_LEN, Name};
 use crate::redis::invalidation::Channel;
 
 pub(super) struct Visit {
     pub(super) key: Bytes,
+    pub(super) mark: u32,
     left: Duration,
     /// Whether a user waits. Otherwise each command has a budget of its own.
     live: bool,
 }
 
 impl Visit {
-    pub(super) fn new(channel: &Channel, key: Bytes, live: bool) -> Self {
-        Self { key, left: channel.client.budget(), live }
+    pub(super) fn new(channel: &Channel, name: Name, live: bool) -> Self {
+        Self { key: name.text, mark: name.mark, left: channel.client.budget(), live }
     }
 
     /// The first look, which the breaker's ramp may turn away. A refresh is for a hot key, and goes first.

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
 
-use super::tokens::{self, Form};
+use super::tokens;
 
 /// Turns values into the bytes that Redis stores, and back.
 ///
@@ -85,6 +85,6 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
 /// Stands in for `Eq`, which values need not have. It ignores order, which a hash table does not keep.
 fn digest(value: &impl Serialize) -> Result<u64, fmt::Error> {
     let (hasher, mut sum) = (FixedState::default(), 0u64);
-    tokens::for_each(value, Form::Readable, |token, bytes| sum = sum.wrapping_add(hasher.hash_one((token, bytes))))?;
+    tokens::for_each(value, |token, bytes| sum = sum.wrapping_add(hasher.hash_one((token, bytes))))?;
     Ok(sum)
 }

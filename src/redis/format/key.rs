@@ -1,8 +1,8 @@
-//! Readable Redis keys, no two alike: `items:42`, `stock:berlin:7`.
+//! Readable Redis keys: `items:42`, `stock:berlin:7`.
 //!
 //! The parts of a tuple or a struct are joined by `:`. Every byte that means something here is
 //! percent-encoded inside a string, so a type that knows what comes next can read a text in one way
-//! only. A key has a name only if it reads back as itself, which two keys with one text cannot both do.
+//! only. The keys of any other type are told apart by a fingerprint.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -12,14 +12,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::replay::{Guessed, replay};
-use super::tokens::{Form, Group, Tape, Token, record};
+use super::replay::replay;
+use super::tokens::{Group, Tape, Token, record};
 use super::untagged::has_untagged_part;
 use super::{Codec, MessagePack};
 use crate::call::caught;
 
 /// A longer key is served and not stored.
 pub(in crate::redis) const MAX_KEY_LEN: usize = 8 * 1024;
+
+/// Where a key's entry is.
+pub(in crate::redis) struct Name {
+    pub(in crate::redis) text: Bytes,
+    /// Tells its entry from that of another key with this text. It is 0 if there can be none.
+    pub(in crate::redis) mark: u32,
+}
 
 /// The names that belong to one keyspace.
 pub(in crate::redis) struct Namespace {
@@ -43,44 +50,40 @@ impl Namespace {
         }
     }
 
-    /// `None` if the key does not read back as itself, so that another may be written just like it.
-    pub(in crate::redis) fn key<K: Serialize + DeserializeOwned + Eq>(&self, key: &K) -> Option<Bytes> {
-        caught(|| self.name(key)).ok()?
+    /// `None` if the key's `Serialize` fails, or writes it just like another key.
+    pub(in crate::redis) fn name<K: Serialize + DeserializeOwned + Eq>(&self, key: &K) -> Option<Name> {
+        let name = || {
+            let tape = record(key)?;
+            let (mut text, mut mark) = (self.text(&tape)?, 0);
+            if self.untagged {
+                text.display(format_args!("#{:016x}", fingerprint(key)?))?;
+            } else {
+                mark = self.mark(key, tape, &text)?;
+            }
+            Some(Name { text: text.0.into(), mark })
+        };
+        caught(name).ok()?
     }
 
-    fn name<K: Serialize + DeserializeOwned + Eq>(&self, key: &K) -> Option<Bytes> {
-        let tape = record(key, Form::Readable)?;
+    fn text(&self, mut tape: &[(Token, Vec<u8>)]) -> Option<Text> {
         let mut text = Text(Vec::with_capacity(self.start.len() + 40));
         text.0.extend_from_slice(&self.start);
-        text.value(&mut &tape[..])?;
-        if self.untagged || needs_fingerprint(key, tape, &text)? {
-            text.display(format_args!("#{:016x}", fingerprint(key)?))?;
+        text.value(&mut tape).map(|()| text)
+    }
+
+    /// Reading the key back finds what made-up data cannot: a skipped field, or an untagged part behind a date.
+    fn mark<K: Serialize + DeserializeOwned + Eq>(&self, key: &K, tape: Tape, text: &Text) -> Option<u32> {
+        match replay::<K>(tape) {
+            (Some(read), false) if read == *key => Some(0),
+            (Some(read), _) if read != *key && self.text(&record(&read)?)?.0 == text.0 => None,
+            _ => Some(xxh3_64(&MessagePack::write(key).ok()?) as u32),
         }
-        Some(text.0.into())
     }
 
     /// The pattern for `SCAN` that matches these keys and no others.
     pub(in crate::redis) fn pattern(&self) -> Vec<u8> {
         self.start.iter().flat_map(|&byte| [b'\\', byte]).chain(*b"*").collect()
     }
-}
-
-/// Finds an untagged part that made-up data does not reach. `None` if the key reads back as another.
-fn needs_fingerprint<K: Serialize + DeserializeOwned + Eq>(key: &K, tape: Tape, text: &Text) -> Option<bool> {
-    let (read, guessed) = replay::<K>(tape, Form::Readable);
-    let is_same = read.as_ref() == Some(key);
-    match guessed {
-        Guessed::Nothing => is_same.then_some(false),
-        // A string could end like a fingerprint.
-        Guessed::Strings => Some(!is_same || text.0.contains(&b'#') || !is_only_lenient(key)),
-        Guessed::Others => Some(true),
-    }
-}
-
-/// Some dates and ids take any data from people, and unlike an `untagged` enum do not guess otherwise.
-fn is_only_lenient<K: Serialize + DeserializeOwned>(key: &K) -> bool {
-    let replayed = record(key, Form::Compact).map(|tape| replay::<K>(tape, Form::Compact));
-    matches!(replayed, Some((Some(_), Guessed::Nothing)))
 }
 
 /// Tells `5` from `"5"`: MessagePack keeps the types and the field names that the text leaves out.

@@ -10,5 +10,5 @@ mod untagged;
 
 pub use self::codec::{Codec, MessagePack};
 pub(super) use self::header::{Claim, Content, HEADER_LEN, Header, Kind, OWNER_LEN};
-pub(super) use self::key::{MAX_KEY_LEN, Namespace};
+pub(super) use self::key::{MAX_KEY_LEN, Name, Namespace};
 pub(super) use self::payload::{Packer, Payload};

@@ -3,30 +3,21 @@
 use serde::de::value::{Error, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, Visitor};
 
-use super::tokens::{Form, Group, Tape, Token};
+use super::tokens::{Group, Tape, Token};
 
-/// What a type read by the look of the data, as an `untagged` enum does, and not by knowing what comes next.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Guessed {
-    Nothing,
-    Strings,
-    Others,
-}
-
-/// Gives `None` if `T` refuses the tokens.
-pub(super) fn replay<T: DeserializeOwned>(mut tape: Tape, form: Form) -> (Option<T>, Guessed) {
+/// Gives `None` if `T` refuses the tokens, and whether it read any by their look, as an `untagged` enum does.
+pub(super) fn replay<T: DeserializeOwned>(mut tape: Tape) -> (Option<T>, bool) {
     // As in most formats, a newtype may be written as itself and read as its content.
     tape.retain(|(token, _)| !matches!(token, Token::Type(_) | Token::Skipped));
     tape.reverse();
-    let mut replay = Replay { tape, form, guessed: Guessed::Nothing };
+    let mut replay = Replay { tape, guessed: false };
     (T::deserialize(&mut replay).ok(), replay.guessed)
 }
 
 struct Replay {
     /// The next token is the last.
     tape: Tape,
-    form: Form,
-    guessed: Guessed,
+    guessed: bool,
 }
 
 impl Replay {
@@ -90,7 +81,7 @@ impl<'de> Deserializer<'de> for &mut Replay {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.guessed = self.guessed.max(if self.is_at(Token::Str) { Guessed::Strings } else { Guessed::Others });
+        self.guessed = true;
         self.visit(visitor)
     }
 
@@ -119,10 +110,6 @@ impl<'de> Deserializer<'de> for &mut Replay {
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Error> {
         if self.is_at(Token::Str) { visitor.visit_enum(self) } else { self.visit(visitor) }
-    }
-
-    fn is_human_readable(&self) -> bool {
-        self.form == Form::Readable
     }
 }
 

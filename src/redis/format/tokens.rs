@@ -42,31 +42,23 @@ pub(super) enum Group {
     Map,
 }
 
-/// Whether types such as UUIDs and addresses write themselves for people.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Form {
-    Readable,
-    Compact,
-}
-
 /// Tokens, each with its bytes.
 pub(super) type Tape = Vec<(Token, Vec<u8>)>;
 
 /// Gives `each` the tokens of `value`.
-pub(super) fn for_each(value: &impl Serialize, form: Form, each: impl FnMut(Token, &[u8])) -> fmt::Result {
-    value.serialize(&mut Tokenizer { each, form })
+pub(super) fn for_each(value: &impl Serialize, each: impl FnMut(Token, &[u8])) -> fmt::Result {
+    value.serialize(&mut Tokenizer { each })
 }
 
 /// `None` if the `Serialize` fails.
-pub(super) fn record(value: &impl Serialize, form: Form) -> Option<Tape> {
+pub(super) fn record(value: &impl Serialize) -> Option<Tape> {
     let mut tape = Tape::new();
-    for_each(value, form, |token, bytes| tape.push((token, bytes.to_vec()))).ok()?;
+    for_each(value, |token, bytes| tape.push((token, bytes.to_vec()))).ok()?;
     Some(tape)
 }
 
 struct Tokenizer<F> {
     each: F,
-    form: Form,
 }
 
 type Opened<T> = Result<T, fmt::Error>;
@@ -190,10 +182,6 @@ impl<F: FnMut(Token, &[u8])> ser::Serializer for &mut Tokenizer<F> {
 
     fn serialize_struct_variant(self, name: &'static str, _: u32, variant: &str, _: usize) -> Opened<Self> {
         self.variant(name, variant)
-    }
-
-    fn is_human_readable(&self) -> bool {
-        self.form == Form::Readable
     }
 }
 

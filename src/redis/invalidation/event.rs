@@ -94,5 +94,5 @@ pub(super) fn rank(id: &str) -> Option<(u64, u64)> {
 pub(super) fn key_of<K: Serialize + DeserializeOwned + Eq>(names: &Namespace, event: &Event) -> Option<K> {
     let Event::Key(notice) = event else { return None };
     let key = caught(|| rmp_serde::from_slice(&notice.packed)).ok()?.ok()?;
-    (names.key(&key)? == notice.key).then_some(key)
+    (names.name(&key)?.text == notice.key).then_some(key)
 }

@@ -83,7 +83,7 @@ impl<K: Serialize + DeserializeOwned + Eq> Fleet<K> for Link {
     fn invalidate(&self, key: &K) -> Confirmation {
         let packed = caught(|| rmp_serde::to_vec_named(key)).ok().and_then(Result::ok);
         // The others can be told of a key that does not serialise only by a clear.
-        let notice = self.channel.names.key(key).zip(packed);
+        let notice = self.channel.names.name(key).map(|name| name.text).zip(packed);
         self.send(notice.map_or(Event::Clear, |(key, packed)| Event::Key(Notice { key, packed: packed.into() })))
     }
 
