@@ -431,6 +431,32 @@ async fn favourites_that_are_no_longer_read_make_room() {
 async fn a_heavy_value_is_stored_when_it_comes_back() {
     let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(1_000, |_, _| 300));
     assert!(f.loads_for((0..100).flat_map(|key| [key; 5])).await <= 200);
+
+    // Also in a cache that has never been half full.
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(1_000, |&id, _| if id == 0 { 800 } else { 1 }));
+    f.loads_for(1..=300).await;
+    assert!(f.loads_for([0; 100]).await <= 15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heavy_value_displaces_many_light_ones_only_when_it_is_hot() {
+    for heavy in [300, 3_000, 9_000, 10_000] {
+        let weigh = move |&id: &u64, _: &u64| if id == 0 { heavy } else { 1 };
+        let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(10_000, weigh));
+        f.loads_for((1..=10_000).cycle().take(30_000).chain(20_000..20_100).chain([0; 3])).await;
+        assert_eq!(f.cache.stats().entries, 10_000, "weight {heavy}");
+        let loads = f.loads_for([0; 100]).await;
+        assert!(loads <= 15, "{loads} loads at weight {heavy}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn heavy_values_take_over_when_light_ones_are_no_longer_read() {
+    let weigh = |&id: &u64, _: &u64| if id < 100_000 { 1 } else { 400 };
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(10_000, weigh));
+    f.loads_for(0..11_000).await;
+    let loads = f.loads_for((100_000..102_000).flat_map(|key| [key; 4])).await;
+    assert!(loads <= 4_100, "{loads} loads");
 }
 
 /// Uses its keyspace when it is dropped.

@@ -70,6 +70,7 @@ impl<K: Key, V: Send + Sync + 'static> LocalHotCacheLayer<K, V> {
 
     /// Holds values whose weights, such as their sizes in bytes, add up to at most `total`, and
     /// 10,000 absences beside them. A value that alone outweighs `total` is served and not stored.
+    /// In a full cache, one that would push out many others must first be read up to 15 times.
     ///
     /// # Panics
     /// If `total` is zero.

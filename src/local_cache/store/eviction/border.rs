@@ -63,6 +63,10 @@ impl Border {
         self.window_share
     }
 
+    pub(super) fn limit_window(&mut self, share: f64) {
+        self.window_share = self.window_share.min(share);
+    }
+
     pub(super) fn evicted(&mut self, hash: u64, side: Side) {
         *self.ghost(hash, side) = hash;
     }
@@ -76,11 +80,6 @@ impl Border {
         if self.is_sampled(hash) && self.read_lru(hash, ticket).is_none() {
             self.lead = self.max_lead.min(self.lead + 1);
         }
-    }
-
-    /// Whether the window has lately turned the key away.
-    pub(super) fn was_rejected(&mut self, hash: u64) -> bool {
-        *self.ghost(hash, Side::Window) == hash
     }
 
     pub(super) fn miss(&mut self, hash: u64, ticket: Ticket, now: Time) {

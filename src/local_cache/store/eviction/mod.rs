@@ -4,11 +4,13 @@
 //! the key that would have to leave. There it is on probation, and if it is read again it is protected,
 //! in moka. Keys that are read once never reach moka, which keeps a miss cheap.
 
+mod admission;
 mod border;
 mod protected;
 mod queue;
 mod sketch;
 
+use self::admission::{TypicalWeight, displaces};
 use self::border::{Border, Side};
 use self::protected::Protected;
 pub(super) use self::queue::Queue;
@@ -50,6 +52,7 @@ pub(super) struct Policy {
     protected: Protected,
     sketch: Sketch,
     border: Border,
+    typical: TypicalWeight,
     /// The number of entries that the sketch and the border are sized for.
     expected_entries: usize,
     tick: u8,
@@ -68,6 +71,7 @@ impl Policy {
             protected: Protected::new(capacity),
             sketch: Sketch::new(0),
             border: Border::new(0, 0),
+            typical: TypicalWeight::default(),
             expected_entries: 0,
             tick: 0,
             new_keys_this_tick: 0,
@@ -104,13 +108,21 @@ impl Policy {
         self.probation.sweep(now, evict);
         self.sketch.count_use(hash);
         let main_room = self.main_room();
-        // A value that outweighs the window cannot show there that it is read, so it shows it by coming back.
-        let is_back = ticket.weight > self.capacity - main_room && self.border.was_rejected(hash);
         self.border.miss(hash, ticket, now);
-        if is_back || self.weight() + ticket.weight <= main_room {
+        self.typical.add(ticket.weight);
+        let total = self.weight() + ticket.weight;
+        let suits_window = ticket.weight <= self.capacity - main_room && !self.typical.is_heavy(ticket.weight);
+        if total <= main_room {
             self.probation.push(hash, ticket);
-        } else {
+        } else if total <= self.capacity || suits_window {
             self.window.push(hash, ticket);
+        } else if self.sketch.frequency(hash) >= self.typical.reads_to_enter(ticket.weight) {
+            // On probation, or in too small a region, it would be its own victim.
+            self.border.limit_window(self.capacity.saturating_sub(ticket.weight + 1) as f64 / self.capacity as f64);
+            self.protected.push(hash, ticket);
+        } else {
+            self.border.evicted(hash, Side::Window);
+            evict(hash);
         }
         self.count_new_key();
         self.make_room(evict);
@@ -185,14 +197,7 @@ impl Policy {
         if self.main_weight() + candidate.weight > self.main_room() {
             let Some((victim, ticket)) = self.next_victim() else { return Some((hash, candidate)) };
             let (frequency, rival) = (self.sketch.frequency(hash), self.sketch.frequency(victim));
-            let wins = match (frequency, rival) {
-                // The victim has had its time. Any other may be waiting for a long loop to come round.
-                (_, 0) if ticket.was_protected => true,
-                (2, 1) => true,
-                // Between busier keys a lead of one is chance, and would make a loop over too many evict itself.
-                _ => frequency > rival + 1,
-            };
-            if !wins {
+            if !displaces(candidate, frequency, ticket, rival) {
                 if rival > 1 {
                     // Or one key with old fame would bar the door for all.
                     self.probation.rotate();

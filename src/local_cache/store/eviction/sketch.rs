@@ -4,7 +4,9 @@
 const WORDS_PER_ENTRY: usize = 2;
 /// Counts are halved after this many uses for each entry, so that old fame fades.
 const USES_PER_ENTRY: usize = 10;
-const MAX_COUNT: u64 = 15;
+/// With fewer, counts would be halved before any could get high.
+const MIN_ENTRIES: usize = 16;
+pub(super) const MAX_COUNT: u64 = 15;
 
 pub(super) struct Sketch {
     entries: usize,
@@ -15,7 +17,8 @@ pub(super) struct Sketch {
 
 impl Sketch {
     pub(super) fn new(entries: usize) -> Self {
-        Self { entries, words: vec![0; entries * WORDS_PER_ENTRY + 1], uses: 0 }
+        let entries = entries.max(MIN_ENTRIES);
+        Self { entries, words: vec![0; entries * WORDS_PER_ENTRY], uses: 0 }
     }
 
     pub(super) fn frequency(&self, hash: u64) -> u64 {
