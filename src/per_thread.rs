@@ -49,7 +49,7 @@ impl<T: ?Sized + Send + Sync> Deref for Handles<T> {
 }
 
 /// Threads share a stripe only past this many.
-const STRIPES: u8 = 16;
+pub(crate) const STRIPES: u8 = 16;
 
 #[inline]
 pub(crate) fn this_stripe() -> u8 {

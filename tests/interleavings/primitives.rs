@@ -3,8 +3,8 @@
 use std::sync::PoisonError;
 
 pub(crate) use shuttle::future::spawn;
-use shuttle::sync::MutexGuard;
-pub(crate) use shuttle::sync::{RwLock as ReadMostly, atomic};
+pub(crate) use shuttle::sync::atomic;
+use shuttle::sync::{MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Never poisoned, like parking_lot's.
 #[derive(Debug, Default)]
@@ -25,5 +25,18 @@ impl<T> Mutex<T> {
 
     pub(crate) fn get_mut(&mut self) -> &mut T {
         self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ReadMostly<T>(RwLock<T>);
+
+impl<T> ReadMostly<T> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,12 +1,11 @@
 //! Finds a key's slot: hash tables, with the slots inline, under locks that favour readers.
 //!
 //! A lock-free map boxes each entry, which costs a hit one more cache miss and an insert an allocation.
-//! Here a reader takes only its own thread's part of a lock, so readers never wait for each other.
+//! Here a reader takes only its own thread's part of a lock, and readers never wait for each other.
 
 use std::hash::{BuildHasher, Hash};
 use std::mem;
 use std::ops::{Deref, DerefMut};
-use std::sync::PoisonError;
 
 use foldhash::quality::RandomState;
 use hashbrown::HashTable;
@@ -41,7 +40,7 @@ impl<K: Hash + Eq, S> Index<K, S> {
 
     #[inline(always)]
     pub(super) fn read(&self, hash: u64) -> Reader<impl Deref<Target = Table<K, S>>> {
-        Reader(self.shard(hash).read().unwrap_or_else(PoisonError::into_inner))
+        Reader(self.shard(hash).read())
     }
 
     pub(super) fn change<T>(&self, hash: u64, key: &K, change: impl FnOnce(&mut S) -> Option<T>) -> Option<T> {
@@ -73,7 +72,7 @@ impl<K: Hash + Eq, S> Index<K, S> {
 
     /// Empties the index, and gives what it held.
     pub(super) fn take_all(&self) -> Vec<Table<K, S>> {
-        self.shards.iter().map(|shard| mem::take(&mut *shard.write().unwrap_or_else(PoisonError::into_inner))).collect()
+        self.shards.iter().map(|shard| mem::take(&mut *shard.write())).collect()
     }
 
     /// Leaves room for at least an eighth more.
@@ -86,7 +85,7 @@ impl<K: Hash + Eq, S> Index<K, S> {
     }
 
     fn write(&self, hash: u64) -> impl DerefMut<Target = Table<K, S>> {
-        self.shard(hash).write().unwrap_or_else(PoisonError::into_inner)
+        self.shard(hash).write()
     }
 
     #[inline(always)]

@@ -2,13 +2,14 @@
 //! the order of threads at each use of one. `scripts/explore` builds that.
 
 #[cfg(not(all(test, levee_shuttle)))]
-pub(crate) use {
-    crossbeam_utils::sync::ShardedLock as ReadMostly, parking_lot::Mutex, std::sync::atomic, tokio::spawn,
-};
+mod read_mostly;
+
+#[cfg(not(all(test, levee_shuttle)))]
+pub(crate) use {self::read_mostly::ReadMostly, parking_lot::Mutex, std::sync::atomic, tokio::spawn};
 
 #[cfg(all(test, levee_shuttle))]
 pub(crate) use self::interleavings::primitives::{Mutex, ReadMostly, atomic, spawn};
 
 #[cfg(all(test, levee_shuttle))]
-#[path = "../tests/interleavings/mod.rs"]
+#[path = "../../tests/interleavings/mod.rs"]
 mod interleavings;
