@@ -27,6 +27,16 @@ fn moka(trace: &[u64], capacity: u64, policy: EvictionPolicy) -> u64 {
     trace.iter().filter(|&&key| !cache.entry(key).or_insert(()).is_fresh()).count() as u64
 }
 
+/// Reads of `live` sessions at random. After one read in eight, a new session takes the place.
+fn sessions(live: u64, length: u64) -> Vec<u64> {
+    let (mut random, mut sessions) = (fastrand::Rng::with_seed(1), Vec::from_iter(0..live));
+    let read = |at| {
+        let session = &mut sessions[random.usize(..live as usize)];
+        if random.u8(..8) == 0 { std::mem::replace(session, live + at) } else { *session }
+    };
+    (0..length).map(read).collect()
+}
+
 fn main() -> anyhow::Result<()> {
     let popular = zipf(100_000, 400_000, 1);
     let reshaped = |reshape: fn(u64, u64) -> u64| (0..).zip(&popular).map(|(at, &key)| reshape(at, key)).collect();
@@ -39,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         ("working sets of 800".into(), reshaped(|at, _| at / 4_000 * 1_000 + at % 800)),
         ("working sets of 1,500".into(), reshaped(|at, _| at / 6_000 * 10_000 + at % 1_500)),
         ("each key twice, far apart".into(), reshaped(|at, _| 10_000 + at / 2 - at % 2 * 4_000)),
+        ("8,000 live sessions".into(), sessions(8_000, 400_000)),
         ("loop of 1,500".into(), reshaped(|at, _| at % 1_500)),
         ("loop of 12,000".into(), reshaped(|at, _| at % 12_000)),
     ];
