@@ -459,6 +459,66 @@ async fn heavy_values_take_over_when_light_ones_are_no_longer_read() {
     assert!(loads <= 4_100, "{loads} loads");
 }
 
+#[tokio::test(start_paused = true)]
+async fn any_weights_are_served_and_stay_within_the_total() {
+    for (seed, total) in (0..).zip([1_000, 1_000_000, u64::MAX / 2, u64::MAX].repeat(5)) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut weights: Vec<u64> = (0..30).map(|_| 1 + (random.u64(..total) >> random.u32(..6))).collect();
+        let weigh = weights.clone();
+        let f =
+            fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(total, move |&id, _| weigh[id as usize] as usize));
+        for _ in 0..200 {
+            let key = random.u64(..30);
+            for _ in 0..random.u8(1..20) {
+                assert!(f.levee.get(key).await.is_ok(), "seed {seed}");
+            }
+        }
+        weights.sort();
+        let lightest = weights.iter().take(f.cache.stats().entries as usize).map(|&weight| u128::from(weight));
+        assert!(lightest.sum::<u128>() <= total.into(), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn hot_heavy_values_can_fill_the_whole_cache() {
+    let weigh = |&id: &u64, _: &u64| if id < 10 { 100_000 } else { 500 };
+    let f = fixture(3_600 * SECOND, |cache| cache.capacity_by_weight(1_000_000, weigh));
+    f.loads_for((10..2_010).flat_map(|key| [key; 20])).await;
+    f.loads_for((0..10).cycle().take(300)).await;
+    assert_eq!(f.loads_for(0..10).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_hash_panics_now_and_then_leaves_the_cache_working() {
+    thread_local!(static HASHES_LEFT: std::cell::Cell<u64> = const { std::cell::Cell::new(u64::MAX) });
+    #[derive(Clone, PartialEq, Eq)]
+    struct Touchy(u64);
+    impl std::hash::Hash for Touchy {
+        fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+            if HASHES_LEFT.replace(HASHES_LEFT.get().wrapping_sub(1)) == 0 {
+                std::panic::resume_unwind(Box::new(()));
+            }
+            self.0.hash(hasher);
+        }
+    }
+    let items = Keyspace::new("items");
+    let cache = LocalHotCacheLayer::new(&items, 60 * SECOND).capacity(24);
+    let levee = Levee::new(&items, cache.layer(lookup_fn(async |key: Touchy| Ok::<_, Error>(Some(key.0)))));
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let key = random.u64(..40);
+        HASHES_LEFT.set(random.u64(..100));
+        let read = tokio::spawn(levee.get(Touchy(key))).await;
+        assert!(read.ok().and_then(Result::ok).is_none_or(|value| *value == key));
+        HASHES_LEFT.set(u64::MAX);
+        drop(items.invalidate(&Touchy(random.u64(..200))));
+    }
+    for key in 100..200 {
+        assert_eq!(*levee.get(Touchy(key)).await.unwrap(), key);
+    }
+    assert_eq!(cache.stats().entries, 24);
+}
+
 /// Uses its keyspace when it is dropped.
 struct Meddler(Keyspace<u64, Meddler>, u64);
 

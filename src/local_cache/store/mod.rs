@@ -57,6 +57,8 @@ struct Residents {
     values: Policy,
     /// Apart from the values, so that a flood of absent keys pushes none of them out.
     negatives: Queue,
+    /// Set during a change. A key's `Hash` that panics leaves it set, and the index may then disagree.
+    is_torn: bool,
 }
 
 impl<K: Key, V> Store<K, V> {
@@ -145,6 +147,11 @@ impl<K: Key, V> Store<K, V> {
         let slot = Slot { entry, reported, copies: Copies::default(), last_sampler: Sampler::default() };
 
         let mut residents = self.residents.lock();
+        if residents.is_torn {
+            *residents = Residents::new(self.capacity.total);
+            litter.extend(self.index.take_all().into_iter().flatten().filter_map(|(_, slot)| slot.entry.into_value()));
+        }
+        residents.is_torn = true;
         let replaced = self.index.insert(hash, key, slot).map(|old| old.entry.into_value());
         let replaces_value = matches!(replaced, Some(Some(_)));
         if replaced.is_some() && !(replaces_value && is_value) {
@@ -162,6 +169,7 @@ impl<K: Key, V> Store<K, V> {
         } else {
             residents.values.add(hash, ticket, now, &mut evict);
         }
+        residents.is_torn = false;
         if self.tick.load(Relaxed) != residents.values.tick() {
             self.tick.store(residents.values.tick(), Relaxed);
         }
@@ -172,7 +180,10 @@ impl<K: Key, V> Store<K, V> {
         let hash = self.index.hash(key);
         self.index.read(hash).find(hash, key)?;
         let mut residents = self.residents.lock();
-        let value = self.index.remove(hash)?.entry.into_value();
+        let was_torn = mem::replace(&mut residents.is_torn, true);
+        let removed = self.index.remove(hash);
+        residents.is_torn = was_torn;
+        let value = removed?.entry.into_value();
         residents.remove(hash, value.is_some());
         value
     }
@@ -192,7 +203,7 @@ impl<K: Key, V> Store<K, V> {
 
 impl Residents {
     fn new(capacity: u64) -> Self {
-        Self { values: Policy::new(capacity), negatives: Queue::default() }
+        Self { values: Policy::new(capacity), negatives: Queue::default(), is_torn: false }
     }
 
     fn remove(&mut self, hash: u64, is_value: bool) {

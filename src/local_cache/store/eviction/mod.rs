@@ -17,6 +17,8 @@ pub(super) use self::queue::Queue;
 use self::sketch::Sketch;
 use crate::clock::Time;
 
+/// Leaves room to add two weights.
+const MAX_WEIGHT: u64 = u64::MAX / 2;
 /// The most of the main region that is protected.
 const PROTECTED_SHARE: f64 = 0.8;
 /// A tick lasts for this fraction of the entries in new keys. It is how finely recency is known.
@@ -40,7 +42,7 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub(super) fn new(weight: u64, keep_until: Time) -> Self {
-        Self { weight, keep_until, read: false, was_protected: false }
+        Self { weight: weight.min(MAX_WEIGHT), keep_until, read: false, was_protected: false }
     }
 }
 
@@ -62,8 +64,7 @@ pub(super) struct Policy {
 
 impl Policy {
     pub(super) fn new(capacity: u64) -> Self {
-        // Leaves room to add two weights.
-        let capacity = capacity.min(u64::MAX / 2);
+        let capacity = capacity.min(MAX_WEIGHT);
         Self {
             capacity,
             window: Queue::default(),
@@ -111,12 +112,16 @@ impl Policy {
         self.border.miss(hash, ticket, now);
         self.typical.add(ticket.weight);
         let total = self.weight() + ticket.weight;
-        let suits_window = ticket.weight <= self.capacity - main_room && !self.typical.is_heavy(ticket.weight);
+        let fits_window = ticket.weight <= self.capacity - main_room;
         if total <= main_room {
             self.probation.push(hash, ticket);
-        } else if total <= self.capacity || suits_window {
+        } else if total <= self.capacity || (fits_window && !self.typical.is_heavy(ticket.weight)) {
             self.window.push(hash, ticket);
         } else if self.sketch.frequency(hash) >= self.typical.reads_to_enter(ticket.weight) {
+            if !fits_window {
+                // Such newcomers never push anything out of the window, which would keep its room for good.
+                self.window.trim_to(self.window.weight().saturating_sub(total - self.capacity), evict);
+            }
             // On probation, or in too small a region, it would be its own victim.
             self.border.limit_window(self.capacity.saturating_sub(ticket.weight + 1) as f64 / self.capacity as f64);
             self.protected.push(hash, ticket);
@@ -124,8 +129,8 @@ impl Policy {
             self.border.evicted(hash, Side::Window);
             evict(hash);
         }
-        self.count_new_key();
         self.make_room(evict);
+        self.count_new_key();
     }
 
     /// Like [`add`](Self::add), for a key that is here. It keeps its standing.
