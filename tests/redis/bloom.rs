@@ -25,7 +25,8 @@ impl Fake {
                 fake.0.try_wait().unwrap().is_none(),
                 "these tests need fakeredis[bf,lua]; scripts/test installs it"
             );
-            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+            // That the port accepts a connection does not show that the server is there.
+            redis::cmd("PING").exec(&mut redis::Client::open(&*fake.1).unwrap()).is_ok()
         })
         .await;
         fake
