@@ -117,7 +117,9 @@ async fn keys_with_an_untagged_enum_keep_their_own_values() {
         One { tenant: uuid::Uuid, id: Option<Id> },
     }
     assert_eq!(names(&ids().map(|id| Nested::One { tenant: uuid::Uuid::nil(), id: Some(id) })).await.len(), 3);
-    assert_eq!(names(&[Id::Number(5), Id::Alias("5".into())].map(|id| (day(), id))).await, ["items:2024-02-29:5"]);
+    let ids = [Id::Number(5), Id::Alias("5".into())];
+    assert_eq!(names(&ids.clone().map(|id| (day(), id))).await, ["items:2024-02-29:5"]);
+    assert_eq!(names(&ids.map(|id| BTreeMap::from([(1, (day(), vec![id]))]))).await, ["items:[1:2024-02-29:[5,],]"]);
 }
 
 #[tokio::test]
