@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderValue, Uri};
 use serde::{Deserialize, Serialize};
@@ -65,11 +66,11 @@ impl UriKey {
     }
 
     /// What sets a request apart from the one that its key spells out. Empty if nothing does.
-    pub(super) fn spelling(request: &Parts) -> Vec<u8> {
+    pub(super) fn spelling(request: &Parts) -> Bytes {
         let uri = original_uri(request);
         let host = host(request, uri).unwrap_or_default();
         let spelling = joined(without_default_port(host, uri), uri);
-        if spelling == Self::new(host, uri).0 { Vec::new() } else { spelling }
+        if spelling == Self::new(host, uri).0 { Bytes::new() } else { spelling.into() }
     }
 
     fn new(host: &str, uri: &Uri) -> Self {

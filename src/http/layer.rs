@@ -170,9 +170,7 @@ impl<K: Key> Cache<K> {
 
     pub(super) fn scope_of(&self, request: &Parts) -> Scope {
         match self.from_uri_key {
-            Some(_) => {
-                Scope { target: UriKey::spelling(request).into(), forwarding: forwarding(&request.headers).into() }
-            }
+            Some(_) => Scope { target: UriKey::spelling(request), forwarding: forwarding(&request.headers).into() },
             None => Scope {
                 target: Bytes::copy_from_slice(original_uri(request).path().as_bytes()),
                 forwarding: Bytes::new(),

@@ -148,8 +148,8 @@ impl<K: Key, V> Store<K, V> {
 
         let mut residents = self.residents.lock();
         if residents.is_torn {
-            *residents = Residents::new(self.capacity.total);
-            litter.extend(self.index.take_all().into_iter().flatten().filter_map(|(_, slot)| slot.entry.into_value()));
+            let (slots, _) = self.take_all(&mut residents);
+            litter.extend(slots.filter_map(|slot| slot.entry.into_value()));
         }
         residents.is_torn = true;
         let replaced = self.index.insert(hash, key, slot).map(|old| old.entry.into_value());
@@ -190,8 +190,12 @@ impl<K: Key, V> Store<K, V> {
 
     /// Gives all that it held, likewise.
     pub(super) fn clear(&self) -> impl Sized + use<K, V> {
-        let mut residents = self.residents.lock();
-        (self.index.take_all(), mem::replace(&mut *residents, Residents::new(self.capacity.total)))
+        self.take_all(&mut self.residents.lock())
+    }
+
+    fn take_all(&self, residents: &mut Residents) -> (impl Iterator<Item = Slot<V>> + use<K, V>, Residents) {
+        let slots = self.index.take_all().into_iter().flatten().map(|(_, slot)| slot);
+        (slots, mem::replace(residents, Residents::new(self.capacity.total)))
     }
 
     /// How many values it holds, and how many remembered errors.

@@ -54,12 +54,13 @@ impl Namespace {
     pub(in crate::redis) fn name<K: Serialize + DeserializeOwned + Eq>(&self, key: &K) -> Option<Name> {
         let name = || {
             let tape = record(key)?;
-            let (mut text, mut mark) = (self.text(&tape)?, 0);
-            if self.untagged {
+            let mut text = self.text(&tape)?;
+            let mark = if self.untagged {
                 text.display(format_args!("#{:016x}", fingerprint(key)?))?;
+                0
             } else {
-                mark = self.mark(key, tape, &text)?;
-            }
+                self.mark(key, tape, &text)?
+            };
             Some(Name { text: text.0.into(), mark })
         };
         caught(name).ok()?

@@ -118,13 +118,7 @@ impl Policy {
         } else if total <= self.capacity || (fits_window && !self.typical.is_heavy(ticket.weight)) {
             self.window.push(hash, ticket);
         } else if self.sketch.frequency(hash) >= self.typical.reads_to_enter(ticket.weight) {
-            if !fits_window {
-                // Such newcomers never push anything out of the window, which would keep its room for good.
-                self.window.trim_to(self.window.weight().saturating_sub(total - self.capacity), evict);
-            }
-            // On probation, or in too small a region, it would be its own victim.
-            self.border.limit_window(self.capacity.saturating_sub(ticket.weight + 1) as f64 / self.capacity as f64);
-            self.protected.push(hash, ticket);
+            self.admit_heavy(hash, ticket, fits_window, evict);
         } else {
             self.border.evicted(hash, Side::Window);
             evict(hash);
@@ -148,6 +142,17 @@ impl Policy {
         self.make_room(evict);
     }
 
+    /// Protects at once a value that cannot wait in the window, in a cache with no room for it.
+    fn admit_heavy(&mut self, hash: u64, ticket: Ticket, fits_window: bool, evict: &mut impl FnMut(u64)) {
+        if !fits_window {
+            // Such newcomers never push anything out of the window, which would keep its room for good.
+            self.window.trim_to(self.capacity.saturating_sub(self.main_weight() + ticket.weight), evict);
+        }
+        // On probation, or in too small a region, it would be its own victim.
+        self.border.limit_window(self.capacity.saturating_sub(ticket.weight + 1) as f64 / self.capacity as f64);
+        self.protected.push(hash, ticket);
+    }
+
     fn count_new_key(&mut self) {
         let entries = self.len();
         self.new_keys_this_tick += 1;
@@ -156,7 +161,7 @@ impl Policy {
         }
         match self.new_keys_until_fade.checked_sub(1) {
             Some(left) => self.new_keys_until_fade = left,
-            None => self.new_keys_until_fade = entries / self.fade(),
+            None => self.fade(),
         }
         // History costs memory, so it starts when eviction draws near and is sized by what is there.
         if self.weight() > self.capacity / 2 && entries > self.expected_entries.saturating_mul(2) {
@@ -171,14 +176,15 @@ impl Policy {
     }
 
     /// Puts the least recent protected keys on probation, or dead ones would stay until as many others had
-    /// proved themselves. Gives how often to do so in a turnover.
-    fn fade(&mut self) -> usize {
+    /// proved themselves.
+    fn fade(&mut self) {
         let mut busiest = None;
         self.protected.trim_to(self.protected.weight().saturating_sub(1), |hash, ticket| {
             busiest = busiest.max(Some(self.sketch.frequency(hash)));
             self.probation.push(hash, ticket);
         });
-        if busiest == Some(0) { FADES_OF_DEAD_KEYS } else { FADES_PER_TURNOVER }
+        let fades = if busiest == Some(0) { FADES_OF_DEAD_KEYS } else { FADES_PER_TURNOVER };
+        self.new_keys_until_fade = self.len() / fades;
     }
 
     fn make_room(&mut self, evict: &mut impl FnMut(u64)) {
